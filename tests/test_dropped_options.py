@@ -1,9 +1,6 @@
 """An option or a setting is applied or refused, and never dropped."""
 
-import json
-
 import pytest
-from bed import HELD, on_slurm
 from harness import GATED, until
 from test_results import store
 
@@ -18,32 +15,16 @@ def queue(lab, *options):
     until(lambda: lab.states() == ["running", "queued"])
 
 
-def test_queued_runs_take_no_other_options_until_they_are_queued_anew(lab):
-    describe(lab)
-    queue(lab, "--memory", "1M", "--time", "1h")
-    more = ["--memory", "8M", "--time", "5h"]
-    for extra in ([], ["--dry-run"], ["-r", "3"]):
-        said = lab.refusal("run", "-d", *more, *extra)
-        assert "1 queued run with memory 1M, not 8M; with time 1h, not 5h" in said
-    assert "labq cancel a --state queued" in said and len(lab.runs()) == 2
-
-    lab.labq("cancel", "a", "--state", "queued")
-    assert "1 unfinished run with memory 1M" in lab.labq("run", "-d", *more).stderr
-    entries = sorted(lab.root.glob(".labq/ledger/*/entry.json"))
-    (job,) = json.loads(entries[-1].read_text())["submit"]["jobs"]
-    assert job["job"]["resources"] == {"cpus": None, "memory": 8 << 20, "time": 5 * 3600}
-    lab.open_gate()
-    lab.labq("wait")
-    assert lab.states() == ["done", "done"]
-
-
-def test_every_option_for_runs_that_are_queued_is_refused(lab):
+def test_every_option_for_runs_that_are_queued_is_applied_or_refused(lab):
     describe(lab, "time = '1d1h'")
     (lab.root / "cache").mkdir()
     queue(lab)
-    options = "--cpus=1 --gpus=0 --retries=2 -j2 --resume --hide-cores --preload=os --in-place"
-    for option in [*options.split(), "--link=cache", "--time=1d1h10m"]:
-        assert "1 queued run" in lab.refusal("run", "-d", option), option
+    for option in ["--resume", "--preload=os", "--in-place", "--link=cache"]:
+        said = lab.refusal("run", "-d", option, "--cpus=1")
+        assert "1 queued run" in said and "labq cancel a --state queued" in said, option
+    options = "--cpus=1 --gpus=0 --retries=2 --hide-cores --time=1d1h10m --memory=1M,2M --stall=1h"
+    for option in [*options.split(), "--priority=-1", "--max-failures=1", "-j2"]:
+        assert "for 1 queued run" in lab.labq("run", "-d", option).stderr, option
 
 
 def test_repeating_a_command_or_leaving_its_options_out_changes_nothing(lab):
@@ -53,33 +34,17 @@ def test_repeating_a_command_or_leaving_its_options_out_changes_nothing(lab):
     for again in (options, ["--memory", "1024K", "-j1"], []):
         said = lab.labq("run", "-d", *again).stderr
         assert "Nothing to start" in said and "warning" not in said
-    assert "with memory 1M, not 2M" in lab.refusal("run", "-d", "--memory", "2M")
+    assert "now memory 2M (was 1M)" in lab.labq("run", "-d", "--memory", "2M").stderr
 
 
-def test_an_edited_setting_is_refused_for_queued_runs_and_named_for_running_ones(lab):
+def test_an_edit_that_cannot_be_applied_is_refused_for_queued_runs_and_named_for_running_ones(lab):
     describe(lab, "time = '1h'")
     queue(lab)
     describe(lab, "time = '5h'", "fail_on = 'oops'")
-    assert "without fail_on oops; with time 1h, not 5h" in lab.refusal("run", "-d")
+    assert "1 queued run without fail_on oops" in lab.refusal("run", "-d")
     lab.labq("cancel", "--state", "queued")
     assert "1 unfinished run without fail_on" in lab.labq("run", "-d", "-r1").stderr
     assert "`labq cancel a`" in lab.refusal("run", "-d", "-r1", "--time", "2h")
-
-
-def test_runs_that_wait_on_a_lab_host_take_no_other_options(bed):
-    bed.alice.target(["lab1"])
-    sweep = ["run", "-d", "--on", "lab", "--name", "a", "-r2", "-j1"]
-    bed.alice.labq(*sweep, "--", HELD)
-    assert "without time 5h" in bed.alice.refusal(*sweep, "--time", "5h", "--", HELD)
-
-
-@on_slurm
-def test_runs_that_wait_on_a_cluster_take_no_other_options(bed):
-    bed.alice.cluster("sbatch = '--hold'")
-    sweep = ["run", "-d", "--on", "c", "--name", "a", "--time"]
-    bed.alice.labq(*sweep, "2m", "--", "true")
-    assert "1 queued run with time 2m, not 5m" in bed.alice.refusal(*sweep, "5m", "--", "true")
-    assert len(bed.queue()) == 1
 
 
 @pytest.mark.parametrize(

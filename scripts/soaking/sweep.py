@@ -103,14 +103,16 @@ class Sweep:
         return terminal not in self.clients or self.clients[terminal].poll() is not None
 
     def keep_clients_going(self) -> None:
-        """One follows each job. Another races them, and one more asks what labq believes."""
+        """One follows each job. Another races and revises them, and one asks what labq believes."""
         done = Counter(run.partition(".")[0] for run in self.done)
         unfinished = [job for job in TARGETS if done[job] < self.reps * CONFIGURATIONS]
         for job in filter(self.is_free, unfinished):
             self.clients[job] = self.start(*self.submission(job))
         if unfinished and self.is_free("rival") and self.chance.random() < TICK:
             again = [*self.submission(self.chance.choice(unfinished)), "--detach"]
-            self.clients["rival"] = self.start(*self.chance.choice([again, again, ["fetch"]]))
+            priority, minutes = self.chance.randrange(-2, 3), self.chance.randrange(5, 10)
+            revised = [*again, f"--priority={priority}", f"--time={minutes}m"]
+            self.clients["rival"] = self.start(*self.chance.choice([again, revised, ["fetch"]]))
         if self.is_free("status") and self.chance.random() < TICK:
             self.ask_status()
 

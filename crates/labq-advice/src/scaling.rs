@@ -1,5 +1,6 @@
 //! Compares trials with different resources, to find which request is worth making.
 
+use labq_core::gpu::GpuAmount;
 use labq_core::units::Seconds;
 use labq_core::usage::Throughput;
 use serde::Serialize;
@@ -14,8 +15,22 @@ const STAGING_PRICE: f64 = 1.2;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct TrialResources {
     pub gpus: u32,
+    /// How many runs share the GPU. Each has the `cpus`, and their speeds are added up.
+    pub runs_per_gpu: u32,
     pub cpus: u32,
     pub staged: bool,
+}
+
+impl TrialResources {
+    /// Returns the value of `gpus` for each run. A share is rounded down to three decimals.
+    pub fn gpu_amount(&self) -> GpuAmount {
+        GpuAmount((1000.0 * f64::from(self.gpus) / f64::from(self.runs_per_gpu)).floor() / 1000.0)
+    }
+
+    /// Returns the cores of all its runs together.
+    fn cores(&self) -> f64 {
+        f64::from(self.cpus) * f64::from(self.runs_per_gpu)
+    }
 }
 
 /// One timed run with a particular request.
@@ -73,12 +88,13 @@ pub fn compare(trials: &[Trial]) -> Option<Scaling> {
     for same in speeds.chunk_by(|a, b| a.0 == b.0) {
         let request = same[0].0;
         // The speeds are sorted, so this is their median.
-        let speed = same[(same.len() - 1) / 2].1.midpoint(same[same.len() / 2].1);
+        let median = same[(same.len() - 1) / 2].1.midpoint(same[same.len() / 2].1);
+        let speed = median * f64::from(request.runs_per_gpu);
         points.push(Point {
             request,
             speed,
             speedup: points.first().map_or(1.0, |first| speed / first.speed),
-            core_seconds: f64::from(request.cpus) / speed,
+            core_seconds: request.cores() / speed,
             gpu_seconds: f64::from(request.gpus) / speed,
         });
     }
@@ -90,8 +106,8 @@ impl Point {
     /// Returns speed times efficiency. By this score, twice the resources must give 1.41 times the
     /// speed.
     fn score(&self) -> f64 {
-        let TrialResources { gpus, cpus, staged } = self.request;
-        let price = f64::from(cpus) + f64::from(gpus) * CORES_PER_GPU;
+        let TrialResources { gpus, staged, .. } = self.request;
+        let price = self.request.cores() + f64::from(gpus) * CORES_PER_GPU;
         self.speed * self.speed / (price * if staged { STAGING_PRICE } else { 1.0 })
     }
 }
@@ -108,7 +124,7 @@ mod tests {
 
     fn trial(gpus: u32, cpus: u32, staged: bool, seconds: f64) -> Trial {
         Trial {
-            request: TrialResources { gpus, cpus, staged },
+            request: TrialResources { gpus, runs_per_gpu: 1, cpus, staged },
             took: Some(Seconds(seconds)),
             throughput: None,
         }
@@ -118,7 +134,10 @@ mod tests {
     fn cores_are_recommended_where_gpus_did_not_help() {
         let times = [(1, 1, 400.0), (4, 1, 400.0), (1, 8, 133.0), (4, 8, 125.0), (1, 16, 128.0)];
         let scaling = compare(&times.map(|(gpus, cpus, s)| trial(gpus, cpus, false, s))).unwrap();
-        assert_eq!(scaling.best, TrialResources { gpus: 1, cpus: 8, staged: false });
+        assert_eq!(
+            scaling.best,
+            TrialResources { gpus: 1, runs_per_gpu: 1, cpus: 8, staged: false }
+        );
         assert_eq!((scaling.points[3].speedup, scaling.points[3].gpu_seconds), (1.0, 1600.0));
     }
 

@@ -146,7 +146,7 @@ impl Capacity {
     pub fn runs_at_once(&self, job: &Job, free: Option<&FreeResources>) -> u32 {
         let gpus_each = job.gpu.count_on(&self.gpus);
         let gpus = self.gpus_for(job).filter(|gpu| free.is_none_or(|f| f.gpus.contains(&gpu.uuid)));
-        let by_gpus = (gpus.count() as u32).checked_div(gpus_each);
+        let by_gpus = job.gpu.runs_on(gpus, gpus_each);
         let cores = self.cores.len() as u32;
         let cores = match free {
             Some(free) if gpus_each == 0 => free.cores.min(cores),

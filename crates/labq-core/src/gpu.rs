@@ -5,12 +5,18 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::UserError;
 use crate::text::count;
 use crate::units::Size;
 
 /// The factor from a GPU's reported memory to its nominal memory. A GPU that is sold as 16G reports
 /// 15,360 MiB.
 const NOMINAL_MEMORY: f64 = 1.07;
+
+/// The smallest share of a GPU.
+const LEAST_SHARE: f64 = 0.01;
+/// The slack for rounding when shares are added up, so that ten of 0.1 fit.
+const ROUNDING: f64 = 1e-9;
 
 /// One GPU of a machine.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +32,9 @@ pub struct Gpu {
     /// Whether a GPU before it is lost, so that CUDA may give it another index.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_uuid: bool,
+    /// Whether its compute mode lets only one process use it, so that runs cannot share it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_exclusive: bool,
 }
 
 /// A compute capability, which is NVIDIA's number for the code that a GPU runs.
@@ -54,11 +63,61 @@ impl fmt::Display for Capability {
     }
 }
 
+/// A value of `gpus`: a whole number of GPUs, or a share of one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct GpuAmount(pub f64);
+
+impl GpuAmount {
+    /// Returns how many GPUs a run sees.
+    pub fn count(self) -> u32 {
+        self.0.ceil() as u32
+    }
+
+    pub fn share(self) -> Option<f64> {
+        (self.0.fract() != 0.0).then_some(self.0)
+    }
+
+    /// Returns how many such runs fit on one GPU.
+    pub fn runs_per_gpu(self) -> u32 {
+        self.share().map_or(1, |share| (1.0 / share + ROUNDING) as u32)
+    }
+}
+
+impl FromStr for GpuAmount {
+    type Err = UserError;
+
+    fn from_str(text: &str) -> Result<Self, UserError> {
+        let share = text.parse().ok().filter(|share| (LEAST_SHARE..=1.0).contains(share));
+        text.parse::<u32>().ok().map(f64::from).or(share).map(Self).ok_or_else(|| {
+            UserError::new(
+                format!(
+                    "`gpus` must be a whole number, or a share of one GPU from {LEAST_SHARE} up"
+                ),
+                "write 2 for two GPUs, or 0.25 for four runs on each",
+            )
+        })
+    }
+}
+
+impl fmt::Display for GpuAmount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Returns whether shares that add up to this fit on one GPU.
+pub fn fits_on_one_gpu(shares: f64) -> bool {
+    shares <= 1.0 + ROUNDING
+}
+
 /// The GPUs that each run of a job asks for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuNeed {
     pub count: Option<u32>,
+    /// The part of its one GPU that a run takes, if it shares that with others of its owner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
     /// Whether, without a `count`, a run takes one GPU on a machine that has any, as a Ludwig job
     /// does.
     pub where_present: bool,
@@ -68,6 +127,22 @@ pub struct GpuNeed {
 }
 
 impl GpuNeed {
+    /// Returns the value of `gpus`, if there is one.
+    pub fn amount(&self) -> Option<GpuAmount> {
+        self.share.or(self.count.map(f64::from)).map(GpuAmount)
+    }
+
+    /// Returns how many runs fit on one GPU.
+    pub fn runs_per_gpu(&self) -> u32 {
+        self.amount().map_or(1, GpuAmount::runs_per_gpu)
+    }
+
+    /// Returns how many runs fit on these GPUs if each takes `each`, unless that is none.
+    pub fn runs_on<'a>(&self, gpus: impl Iterator<Item = &'a Gpu>, each: u32) -> Option<u32> {
+        let places = gpus.map(|gpu| if gpu.is_exclusive { 1 } else { self.runs_per_gpu() });
+        places.sum::<u32>().checked_div(each)
+    }
+
     /// Returns how many GPUs a run takes on a machine that has these.
     pub fn count_on(&self, gpus: &[Gpu]) -> u32 {
         self.count.unwrap_or((self.where_present && !gpus.is_empty()).into())

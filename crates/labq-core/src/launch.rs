@@ -34,6 +34,13 @@ pub const THREAD_VARIABLES: [&str; 8] = [
     "PYTHON_CPU_COUNT",
 ];
 
+/// The older and the newer name for the part of a GPU's memory that JAX takes at its start.
+const JAX_FRACTIONS: [&str; 2] = ["XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"];
+/// What JAX takes of a whole GPU. The rest leaves room for CUDA itself.
+const JAX_DEFAULT_FRACTION: f64 = 0.75;
+/// With this, TensorFlow takes memory as it needs it, and not all at its start.
+const TENSORFLOW_GROWTH: &str = "TF_FORCE_GPU_ALLOW_GROWTH";
+
 /// The most characters of JSON in one argument. Linux takes no single argument over 128 KiB.
 const MAX_ARGUMENT_CHARS: usize = 30_000;
 
@@ -90,6 +97,23 @@ pub fn gpu_variables(gpus: &[Gpu]) -> [(String, String); 2] {
     let name = |gpu: &Gpu| if needs_uuids { gpu.uuid.clone() } else { gpu.index.to_string() };
     let list = gpus.iter().map(name).collect::<Vec<_>>().join(",");
     [("CUDA_VISIBLE_DEVICES".into(), list), ("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into())]
+}
+
+/// Returns the variables that keep a run's libraries from taking all of a shared GPU's memory.
+fn share_variables(job: &Job) -> Vars {
+    let Some(share) = job.gpu.share else { return Vars::new() };
+    let is_own =
+        |name: &str| job.all_vars().any(|(own, _)| own == name) || job.activation_exports(name);
+    let mut vars = Vars::from([("LABQ_GPU_SHARE".to_owned(), share.to_string())]);
+    if !is_own(TENSORFLOW_GROWTH) {
+        vars.insert(TENSORFLOW_GROWTH.to_owned(), "true".to_owned());
+    }
+    // JAX refuses to start with a value in both, and its older releases know only the first.
+    if !JAX_FRACTIONS.into_iter().any(is_own) {
+        let values = [format!("{:.4}", share * JAX_DEFAULT_FRACTION), String::new()];
+        vars.extend(JAX_FRACTIONS.map(str::to_owned).into_iter().zip(values));
+    }
+    vars
 }
 
 /// Rejects a run whose command could not be put together, before it is queued.
@@ -154,6 +178,7 @@ pub fn build(
     }
     // Otherwise Python holds back its output, and `logs -f` shows nothing for hours.
     env.insert("PYTHONUNBUFFERED".into(), "1".into());
+    env.extend(share_variables(job));
     env.extend(job.all_vars().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
     if job.has_port {
         let own = PORT_VARIABLES.iter().find_map(|name| env.get(*name).cloned());

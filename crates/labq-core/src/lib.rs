@@ -19,6 +19,7 @@ pub mod fetch_filter;
 pub mod goal;
 pub mod gpu;
 pub mod grid;
+pub mod health;
 pub mod host;
 pub mod inputs;
 pub mod inventory;
@@ -38,6 +39,7 @@ pub mod recovery;
 pub mod remote;
 pub mod requirements;
 pub mod resume;
+pub mod revision;
 pub mod rewrite;
 pub mod run;
 #[cfg(test)]

@@ -43,7 +43,7 @@ pub fn unrecorded_events(
             EventKind::Ended { attempt: latest, exit: exit.unwrap_or_else(cut_off), again: true }
         } else {
             let supervisor = ProcessId { boot: String::new(), pid: 0, start: 0 };
-            let placement = Placement { supervisor, cores: Vec::new(), allocation: None };
+            let placement = Placement::under(supervisor);
             EventKind::Started { attempt: latest + 1, placement }
         };
         progress.apply_kind(&change, Timestamp::UNIX_EPOCH);

@@ -122,7 +122,8 @@ impl Remote {
             let are_all_gone = self.host_setups.iter().map(HostSetup::name).all(is_gone);
             return progress.state.is_live() && (progress.is_on(host) || are_all_gone);
         }
-        self.kind().has_drive() || progress.is_movable() || progress.is_on(host)
+        let is_unplaced = progress.state.is_live() && progress.host.is_none();
+        self.kind().has_drive() || progress.is_movable() || is_unplaced || progress.is_on(host)
     }
 
     /// Whether a host's finished runs are lost when it is declared gone. On a shared drive, they
@@ -186,6 +187,14 @@ pub enum Role {
 }
 
 impl Role {
+    /// This machine's name, if it is one of a submission's hosts.
+    pub fn host(&self) -> Option<&str> {
+        match self {
+            Self::Alone => None,
+            Self::Assigned(me) | Self::Claiming(me) => Some(me),
+        }
+    }
+
     /// Whether the run is in this machine's care.
     pub fn holds(&self, progress: &RunProgress) -> bool {
         match self {

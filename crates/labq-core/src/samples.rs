@@ -37,6 +37,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     let submit = |(job, runs): (Job, u32)| {
         end += runs;
         SubmittedJob {
+            avoided: Default::default(),
             job,
             runs: end - runs..end,
             waits_for: Default::default(),
@@ -50,6 +51,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     };
     let (target, host) = ("local".into(), "host".into());
     Submission {
+        amendments: Default::default(),
         jobs: jobs.into_iter().map(submit).collect(),
         token: String::new(),
         at: Timestamp::UNIX_EPOCH,

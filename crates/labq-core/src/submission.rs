@@ -18,6 +18,7 @@ use crate::notify_settings::Notify;
 use crate::pipeline::{AwaitedParent, Parent};
 use crate::provenance::{Beginning, Fingerprints, Provenance, References, file_naming_text};
 use crate::remote::{FolderIdentity, HostSetup, Remote, Role, TargetKind};
+use crate::revision::Amendments;
 use crate::run::{LedgerRef, RunId};
 use crate::slurm::ClusterPlan;
 use crate::value::Params;
@@ -78,6 +79,9 @@ pub struct Submission {
     /// The hosts, or `None` for runs on the machine that submitted them. Each host setup has its
     /// own `python`, `data`, `built_envs`, `settings` and `capacity`.
     pub remote: Option<Remote>,
+    /// What has been read of its client log. That is no part of the entry.
+    #[serde(skip)]
+    pub amendments: Amendments,
 }
 
 /// Whose queue a submission is in. Nobody else starts, ends or judges its runs.
@@ -110,6 +114,9 @@ pub struct SubmittedJob {
     /// The runs that go on from what an earlier submission left, each with the host that has it.
     #[serde(default)]
     pub resumed: BTreeMap<u32, Option<String>>,
+    /// The runs that have failed on a host that was set aside, each with that host.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub avoided: BTreeMap<u32, String>,
     #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
     /// What some of the resumed runs were begun with, since that is not what they have now.

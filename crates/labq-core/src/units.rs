@@ -56,7 +56,7 @@ impl fmt::Display for Size {
 }
 
 /// A length of time, stored in seconds.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Seconds(pub f64);
 
 const TEN_YEARS: f64 = 3650.0 * 86_400.0;

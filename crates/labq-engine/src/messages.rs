@@ -5,10 +5,12 @@
 //! of their own. The spool entry names the supervisor, so its format is raised if an earlier agent
 //! could not follow.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use labq_core::gpu::Gpu;
+use labq_core::revision::QueueSettings;
 use labq_core::run::{Event, Exit, LedgerRef, ProcessId};
 use labq_core::units::Seconds;
 use serde::{Deserialize, Serialize};
@@ -39,13 +41,17 @@ pub enum Call {
         #[serde(rename = "tickets")]
         ledger_refs: Vec<LedgerRef>,
     },
-    /// The runs that have not begun go back to the client that assigned them.
+    /// The runs that are queued go back to the client that assigned them, if that has the files of
+    /// all their attempts.
     #[serde(rename = "give_up")]
     HandBack {
         #[serde(rename = "tree")]
         store: PathBuf,
         #[serde(rename = "tickets")]
         ledger_refs: Vec<LedgerRef>,
+        /// How many attempts the client has of each run that has had any, by the run's index.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        fetched: BTreeMap<u32, u32>,
     },
     /// The report comes when none of these submissions can make progress any more.
     Watch {
@@ -116,6 +122,9 @@ pub struct StartRun {
     pub gpus: Vec<Gpu>,
     #[serde(rename = "allotment")]
     pub slurm_share: Option<SlurmShare>,
+    /// The attempt's settings, unless they are those that its job was submitted with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Box<QueueSettings>>,
 }
 
 /// A run's part of a Slurm job.

@@ -26,11 +26,13 @@ pub(crate) fn divide(
     let job = own.pick(&own.names());
     let devices = device_lists(spec, &own);
     let (gpus, planned) = (spec.gpus as usize, spec.runs_in_parallel.max(1) as usize);
+    let known_gpus = if gpus > 0 { visible_gpus() } else { Vec::new() };
+    let can_share = known_gpus.iter().all(|gpu| !gpu.is_exclusive);
+    let runs_per_gpu = spec.runs_per_gpu.filter(|_| can_share).unwrap_or(1).max(1) as usize;
     let by_gpus = devices.iter().filter_map(|(_, list)| list.len().checked_div(gpus)).min();
-    let parts = by_gpus.unwrap_or(usize::MAX).clamp(1, planned);
+    let parts = by_gpus.map_or(usize::MAX, |sets| sets * runs_per_gpu).clamp(1, planned);
     let is_on_one_node = job.get("SLURM_JOB_NUM_NODES").is_none_or(|nodes| nodes == "1");
     let is_shared = is_on_one_node && (planned > 1 || spec.held_gpus > spec.gpus);
-    let known_gpus = if gpus > 0 { visible_gpus() } else { Vec::new() };
     let cores = if parts > 1 { own_cores(spec, &job) } else { Vec::new() };
     let mut core_shares = divide_cores(cores, sys::first_thread_of_core, parts, spec.cpus as usize);
 
@@ -39,7 +41,8 @@ pub(crate) fn divide(
         let mut own_devices = Vars::new();
         let mut slot = SlotResources::default();
         for (name, list) in &devices {
-            let share = list.get(position * gpus..(position + 1) * gpus).filter(|_| gpus > 0);
+            let first = position / runs_per_gpu * gpus;
+            let share = list.get(first..first + gpus).filter(|_| gpus > 0);
             let ids = share.unwrap_or(list);
             own_devices.insert(name.clone(), ids.join(","));
             slot.gpus = ids.iter().filter_map(|id| find(&known_gpus, id)).cloned().collect();
@@ -49,7 +52,8 @@ pub(crate) fn divide(
         environment.extend(&own_devices);
         if is_shared {
             let (cores, devices) = (&slot.cores, &own_devices);
-            let share = Share { position, parts, cpus: spec.cpus, cores, gpus, devices };
+            let share =
+                Share { position, parts, cpus: spec.cpus, cores, gpus, runs_per_gpu, devices };
             confine(&mut environment, &share, &job, local_dir)?;
         }
         slots.push(SlotResources { variables: environment.into(), ..slot });

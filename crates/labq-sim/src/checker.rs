@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 
 use labq_core::remote::TargetKind;
 use labq_core::run::{Event, EventKind, LedgerRef, RunId, State};
@@ -11,7 +12,8 @@ use labq_core::submission::PlannedRun;
 use labq_engine::attempt::Attempt;
 
 use crate::coverage::Counter;
-use crate::scenario::{JOBS, LAPTOP, MachineId};
+use crate::scenario::{JOBS, LAPTOP, MachineId, Scenario};
+use crate::submit::FIRST_MEMORY;
 use crate::world::disk::Disk;
 use crate::world::{Pid, World};
 
@@ -69,6 +71,8 @@ struct Execution {
     /// The checkpoints that were safe when it ended, if it resumes.
     epochs: Option<usize>,
     has_failed: bool,
+    /// It has run out of its first `memory`, which uses up no retry.
+    is_out_of_memory: bool,
     has_succeeded: bool,
     /// It has been renamed into a results tree.
     is_published: bool,
@@ -89,7 +93,13 @@ pub struct Checker {
     pub has_mixup: bool,
     /// The runs that the user has tried to cancel.
     pub cancelled: BTreeSet<LedgerRef>,
+    /// The runs that each revision is for, by its submission and its number.
+    pub revisions: BTreeMap<(u32, u32), Vec<Range<u32>>>,
+    /// The latest revision of each run that its machine is known to have heard of.
+    heard: BTreeMap<LedgerRef, u32>,
     has_power_cut: bool,
+    /// The runs for which a start has been recorded.
+    begun: BTreeSet<LedgerRef>,
     numbers: usize,
     executions: BTreeMap<usize, Execution>,
     submitted: BTreeMap<LedgerRef, Key>,
@@ -177,6 +187,21 @@ impl Checker {
         self.execution(number).has_failed = true;
     }
 
+    pub fn note_out_of_memory(&mut self, number: usize) {
+        self.execution(number).is_out_of_memory = true;
+    }
+
+    pub fn is_out_of_memory(&self, pid: Pid) -> bool {
+        self.executions.values().any(|it| it.pid == pid && it.is_out_of_memory)
+    }
+
+    /// Notes that a revision has reached the machine of these runs. One that is on its way to its
+    /// supervisor just then has begun, as far as labq goes.
+    pub fn note_revision_heard(&mut self, runs: &[LedgerRef], revision: u32) {
+        let unbegun = runs.iter().filter(|run| !self.begun.contains(run));
+        self.heard.extend(unbegun.map(|&run| (run, revision)));
+    }
+
     pub fn note_success(&mut self, number: usize) {
         self.execution(number).has_succeeded = true;
     }
@@ -230,22 +255,32 @@ impl Checker {
     }
 
     /// Checks that a run which has come to rest has a reason for its state.
-    pub fn check_ending(&mut self, run: LedgerRef, state: State, retries: u32) {
+    pub fn check_ending(&mut self, run: LedgerRef, state: State, scenario: &Scenario) {
         let key = &self.submitted[&run];
         let failures = self.executions.values().filter(|it| it.run == run && it.has_failed).count();
         let is_obstacle = |(other, of): (&LedgerRef, &Key)| {
             let sets = [&self.exempt, &self.set_back, &self.cancelled];
             self.waits_for(key, of) && sets.iter().any(|runs| runs.contains(other))
         };
+        let is_given_up = scenario.max_failures.is_some()
+            && self
+                .set_back
+                .iter()
+                .chain(&self.exempt)
+                .any(|other| other.submission == run.submission && *other != run);
         let has_reason = match state {
             _ if self.exempt.contains(&run) => true,
             State::Done => self.executions.values().any(|it| it.key == *key && it.is_published),
             State::Stopped => false,
             State::Cancelled | State::Failed if self.has_mixup => true,
-            State::Cancelled => self.cancelled.contains(&run) || self.has_foreign_cancel,
+            State::Cancelled => {
+                self.cancelled.contains(&run) || self.has_foreign_cancel || is_given_up
+            }
             State::Blocked => self.submitted.iter().any(is_obstacle),
             State::Failed | State::Lost => {
-                self.has_upset || self.cancelled.contains(&run) || failures > retries as usize
+                self.has_upset
+                    || self.cancelled.contains(&run)
+                    || failures > scenario.retries as usize
             }
             State::Queued | State::Running | State::Unknown => false,
         };
@@ -301,6 +336,9 @@ impl World {
             EventKind::Cancelled | EventKind::Blocked { .. } | EventKind::Dropped { .. } => true,
             _ => false,
         };
+        if matches!(event.kind, EventKind::Started { .. }) {
+            self.checker.begun.insert(run);
+        }
         if is_setback {
             self.checker.set_back.insert(run);
         }
@@ -330,6 +368,16 @@ impl World {
         if attempt.run.parent.is_some() {
             self.count(Counter::ChildStarted);
         }
+        // A revision is known by the priority that it sets.
+        let revision = attempt.job.priority as u32;
+        let is_escalated = attempt.job.resources.memory != Some(FIRST_MEMORY);
+        for (is_so, counter) in
+            [(revision > 0, Counter::StartedRevised), (is_escalated, Counter::Escalated)]
+        {
+            if is_so {
+                self.count(counter);
+            }
+        }
         let checker = &self.checker;
         let own = || checker.counted(&key).filter(|it| it.run == run);
         let is_done =
@@ -342,6 +390,9 @@ impl World {
         // A success takes the checkpoint along, and is run again if a power cut makes it doubtful.
         let has_lost_checkpoint =
             own().any(|it| it.epochs > epochs) && !own().any(|it| it.has_succeeded);
+        let revised = checker.revisions.get(&(run.submission, revision));
+        let is_covered = revised.into_iter().flatten().any(|runs| runs.contains(&run.index));
+        let has_run_out = own().any(|it| it.is_out_of_memory);
         let complaint = if checker.exempt.contains(&run) {
             None
         } else if checker.counted(&key).any(|it| self.is_alive(it.pid)) {
@@ -356,6 +407,12 @@ impl World {
             Some((Promise::StartsWhatIsMissing, "starts although it was shown as ended"))
         } else if has_used_retries && !checker.has_upset {
             Some((Promise::StartsWhatIsMissing, "starts although it has used up its retries"))
+        } else if revision > 0 && !is_covered {
+            Some((Promise::StartsWhatIsMissing, "starts with the settings of other runs"))
+        } else if checker.heard.get(&run).is_some_and(|&heard| heard > revision) {
+            Some((Promise::StartsWhatIsMissing, "starts with settings that have been revised"))
+        } else if is_escalated != has_run_out && !checker.has_upset {
+            Some((Promise::StartsWhatIsMissing, "starts with the wrong value of `memory`"))
         } else if has_lost_checkpoint {
             Some((Promise::NothingIsLost, "starts without its last checkpoint"))
         } else {
@@ -371,6 +428,7 @@ impl World {
             machine,
             epochs,
             has_failed: false,
+            is_out_of_memory: false,
             has_succeeded: false,
             is_published: false,
             is_confirmed: false,

@@ -32,6 +32,8 @@ counters! {
     ClockJump,
     Stall,
     ProgramFailure,
+    BadHost,
+    OutOfMemory,
     Preemption,
     TimeLimit,
     ForeignScancel,
@@ -55,6 +57,12 @@ counters! {
     RecoveryDecided,
     SparesCancelled,
     FilesLeftOnHost,
+    Revised,
+    StartedRevised,
+    RetryMoved,
+    Escalated,
+    GivenUp,
+    NodeExcluded,
 }
 
 /// How often each fault and each recovery has happened.

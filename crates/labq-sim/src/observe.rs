@@ -38,6 +38,10 @@ impl World {
             EventKind::Ended { again: true, .. } => self.coverage.count(Counter::Retried),
             EventKind::Blocked { .. } => self.coverage.count(Counter::Blocked),
             EventKind::Placed { host: None, .. } => self.coverage.count(Counter::RunMoved),
+            EventKind::Moved { host: None, .. } => self.coverage.count(Counter::RetryMoved),
+            EventKind::Dropped { .. } if self.scenario.max_failures.is_some() => {
+                self.coverage.count(Counter::GivenUp);
+            }
             _ => {}
         }
         self.check_event(submission, event);
@@ -57,6 +61,15 @@ impl World {
             ["amendments", _] if is_client => {
                 for event in self.events_in(&to.join("events.jsonl")) {
                     self.note(|| format!("  decides on run {}: {:?}", event.run, event.kind));
+                    if matches!(event.kind, EventKind::Dropped { .. }) {
+                        self.observe_event(submission, &event);
+                    }
+                    if let EventKind::Revised(revision) = &event.kind {
+                        self.count(Counter::Revised);
+                        self.checker
+                            .revisions
+                            .insert((submission, revision.number), revision.runs.clone());
+                    }
                     if matches!(event.kind, EventKind::Abandoned { .. }) {
                         self.count(Counter::Abandoned);
                         let run = LedgerRef { submission, index: event.run };

@@ -110,6 +110,11 @@ pub struct Scenario {
     /// The key by which each later job names the one before it, as in `from+after`.
     pub links: &'static str,
     pub retries: u32,
+    pub max_failures: Option<u32>,
+    /// `memory` has a second value, and programs may run out of the first.
+    pub escalates: bool,
+    /// Every program fails on `h2` for as long as faults strike.
+    pub has_bad_host: bool,
     /// The first job saves checkpoints, and goes on from them.
     pub resumes: bool,
     /// The first job's `fetch` leaves a file on the host.
@@ -154,13 +159,19 @@ impl Scenario {
             draw.focus.remove("target");
         }
         let target = named.unwrap_or(TARGETS[(seed % TARGETS.len() as u64) as usize]);
+        let has_bad_host = draw.one_of("has_bad_host", &[false, false, false, false, true]);
         Self {
             target,
             configurations: draw.one_of("configurations", &[1, 2]),
             // With more runs, one host falls idle while the other has a queue.
-            reps: draw.one_of("reps", &[1, 2]) + u32::from(target == TargetKind::Hosts),
+            reps: draw.one_of("reps", &[1, 2])
+                + u32::from(target == TargetKind::Hosts)
+                + 3 * u32::from(has_bad_host),
             followers: draw.one_of("followers", &[0, 0, 1, 2]),
             retries: draw.one_of("retries", &[0, 1]),
+            max_failures: Some(draw.one_of("max_failures", &[0, 0, 0, 1])).filter(|&most| most > 0),
+            escalates: draw.one_of("escalates", &[false, false, true]),
+            has_bad_host,
             resumes: draw.one_of("resumes", &[false, false, true]),
             leaves_files: draw.one_of("leaves_files", &[false, false, true]),
             is_long: draw.one_of("is_long", &[false, true]),

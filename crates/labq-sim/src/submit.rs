@@ -12,16 +12,17 @@ use labq_core::pipeline::sources;
 use labq_core::plan::{Plan, Reps, plan};
 use labq_core::remote::{HostSetup, Remote, SharedFs, TargetKind};
 use labq_core::resume::Resume;
-use labq_core::run::RunId;
+use labq_core::revision::{QueueSettings, Revision};
+use labq_core::run::{LedgerRef, RunId, State};
 use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlan, ClusterPlanner, RunsToPlace};
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_core::units::{Seconds, Size};
 use labq_engine::client::{
-    Client, Fetch, Side, awaited_parents, folder_identity, parent_results, waits_for,
+    Client, Fetch, Side, avoided_hosts, awaited_parents, folder_identity, parent_results, waits_for,
 };
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
-use labq_store::{Result, Store};
+use labq_store::{Result, Store, ledger};
 
 use crate::checker::LARGE;
 use crate::coverage::Counter;
@@ -30,6 +31,8 @@ use crate::scenario::{JOBS, MachineId, NAMES, Scenario};
 use crate::world;
 
 const HOUR: f64 = 3600.0;
+pub const FIRST_MEMORY: Size = Size(1 << 20);
+const LARGER_MEMORY: Size = Size(2 << 20);
 
 /// Submits what the first few jobs lack to one side, and says how many runs that was.
 pub fn submit(client: &Client, jobs: usize, side: Side) -> Result<usize> {
@@ -69,10 +72,53 @@ pub fn submit(client: &Client, jobs: usize, side: Side) -> Result<usize> {
     }
 }
 
+/// Gives some live runs of one job another priority, by which the checker knows the revision.
+pub fn revise(client: &Client) -> Result<()> {
+    let (state, _) = client.project_state(Fetch::Quick)?;
+    let live = state
+        .inventory
+        .runs()
+        .filter(|it| matches!(it.run.state(), State::Queued | State::Running));
+    let mut chosen: Vec<LedgerRef> = live.filter_map(|found| found.run.ledger_ref()).collect();
+    world::with(|world| chosen.retain(|_| world.rng.usize(..4) > 0));
+    chosen.sort();
+    let Some(&LedgerRef { submission: number, index: first }) = chosen.first() else {
+        return Ok(());
+    };
+    let submission = &state.submissions[&number];
+    let position = submission.jobs.partition_point(|job| job.runs.end <= first);
+    let SubmittedJob { job, runs, .. } = &submission.jobs[position];
+    chosen.retain(|run| run.submission == number && runs.contains(&run.index));
+    let job = Job { priority: submission.next_revision() as i32, ..job.clone() };
+    let mut revision = Revision {
+        number: submission.next_revision(),
+        runs: Revision::ranges(chosen.iter().map(|run| run.index)),
+        settings: QueueSettings::of(&job),
+        slots: submission.slots,
+        ..Revision::default()
+    };
+    if submission.cluster().is_some() {
+        let jobs = [RunsToPlace { job: &job, runs: 0..runs.end - first }];
+        let planned = ledger::read_runs(&state.store, number)?;
+        let planned: Vec<&PlannedRun> = planned.iter().skip(first as usize).collect();
+        let plan = cluster_plan(&world::with(|world| world.scenario), &jobs, &planned);
+        revision.tiers = plan.into_tiers(position, first);
+    }
+    let own = revision.number;
+    if client.revise(number, submission, revision)? == Commit::Won && submission.remote.is_none() {
+        // The agent has answered since, so it knows.
+        world::with(|world| world.checker.note_revision_heard(&chosen, own));
+    }
+    Ok(())
+}
+
 /// The jobs of `labq.toml`, in the order of [`JOBS`].
 fn sweeps(scenario: &Scenario) -> Vec<Sweep> {
     let sweep = |mut job: Job, values: String, reps: u32| {
         job.retries = scenario.retries;
+        job.max_failures = scenario.max_failures;
+        job.resources.memory = Some(FIRST_MEMORY);
+        job.escalation.memory.extend(scenario.escalates.then_some(LARGER_MEMORY));
         let hours = if scenario.is_long { 2.0 } else { 0.02 };
         // A long run that resumes needs two segments of the cluster's time limit.
         job.resources.time =
@@ -127,8 +173,10 @@ fn plan_jobs(
                 resumed.insert(index, found.run.progress.host.clone());
             }
         }
+        let avoided = avoided_hosts(state, target, (first..).zip(&start));
         runs.extend(start);
         submitted.push(SubmittedJob {
+            avoided,
             waits_for: waits_for(inventory, &sweep.job.name, sweep.job.after.iter(), target)?,
             awaited_parents: awaited_parents(
                 inventory,
@@ -204,6 +252,7 @@ fn describe(
         capacity: capacity(scenario),
         slots: scenario.slots,
         remote: None,
+        amendments: Default::default(),
         jobs,
         labq_version,
         code,
@@ -223,6 +272,7 @@ fn remote(
     submission: &Submission,
     runs: &[PlannedRun],
 ) -> Remote {
+    let jobs = submission.jobs.iter().map(|it| RunsToPlace { job: &it.job, runs: it.runs.clone() });
     Remote {
         shared_fs: match scenario.target {
             TargetKind::Drive => SharedFs::Hosts,
@@ -234,7 +284,7 @@ fn remote(
         origin: folder_identity(store),
         host_setups: scenario.hosts().map(|host| host_setup(scenario, host)).collect(),
         cluster: (scenario.target == TargetKind::Cluster)
-            .then(|| cluster_plan(scenario, submission, runs)),
+            .then(|| cluster_plan(scenario, &jobs.collect::<Vec<_>>(), &Vec::from_iter(runs))),
     }
 }
 
@@ -257,15 +307,12 @@ fn host_setup(scenario: &Scenario, host: MachineId) -> HostSetup {
     }
 }
 
-fn cluster_plan(scenario: &Scenario, submission: &Submission, runs: &[PlannedRun]) -> ClusterPlan {
+fn cluster_plan(scenario: &Scenario, jobs: &[RunsToPlace<'_>], all: &[&PlannedRun]) -> ClusterPlan {
     let max_time = Some(Seconds(3.0 * HOUR));
     let config = ClusterConfig { max_jobs: scenario.max_jobs, max_time, ..Default::default() };
     let info = ClusterInfo::default();
     let mut planner = ClusterPlanner::new("remote", &config, &info);
     planner.slots = scenario.slots;
-    let jobs = submission.jobs.iter().map(|it| RunsToPlace { job: &it.job, runs: it.runs.clone() });
-    let plan = planner
-        .plan(&jobs.collect::<Vec<_>>(), &Vec::from_iter(runs))
-        .expect("jobs that the cluster takes");
+    let plan = planner.plan(jobs, all).expect("jobs that the cluster takes");
     ClusterPlan { poll: Seconds(2.0), submit_pause: Seconds(0.1), ..plan }
 }

@@ -13,7 +13,7 @@ use crate::checker::Promise;
 use crate::coverage::Counter;
 use crate::ports::{self, scheduler};
 use crate::scenario::{JOBS, LAPTOP, MachineId, NAMES, Scenario};
-use crate::submit::submit;
+use crate::submit::{revise, submit};
 use crate::world::{self, Kind, millis};
 
 /// One should do it, and the next find nothing to start.
@@ -64,9 +64,7 @@ pub fn live() {
         wait_to_the_end(client)?;
         for found in read_state(client)?.inventory.runs() {
             if let Some(run) = found.run.ledger_ref() {
-                world::with(|it| {
-                    it.checker.check_ending(run, found.run.state(), it.scenario.retries)
-                });
+                world::with(|it| it.checker.check_ending(run, found.run.state(), &it.scenario));
             }
         }
         Ok(())
@@ -116,7 +114,7 @@ fn type_commands() {
     let scenario = scenario();
     for turn in 0..2 + random(3) {
         pause(if turn == 0 { 50 } else { 1500 });
-        match if turn == 0 { 0 } else { random(8) } {
+        match if turn == 0 { 0 } else { random(10) } {
             0..4 => {
                 let jobs = if random(3) == 0 { 1 + random(2) } else { JOBS.len() };
                 let side = if random(8) == 0 { Side::Local } else { usual_side() };
@@ -126,6 +124,7 @@ fn type_commands() {
                     if follows { follow(client, millis(2500)).map(drop) } else { Ok(()) }
                 });
             }
+            8 | 9 => command("run --priority", revise),
             4 | 5 => command("wait", |client| follow(client, millis(1500)).map(drop)),
             6 if scenario.is_impatient && scenario.target != TargetKind::Local => {
                 let host = NAMES[1 + random(scenario.hosts().len())];

@@ -11,6 +11,7 @@ mod mail;
 pub mod output;
 pub mod script;
 pub mod share;
+mod steering;
 mod step;
 mod submit;
 #[cfg(test)]
@@ -20,8 +21,8 @@ pub mod variables;
 use std::time::Duration;
 
 use labq_core::job::Job;
-use labq_core::slurm::WorkerSpec;
 use labq_core::slurm::listing::JobListing;
+use labq_core::slurm::{WorkerSpec, priority};
 use labq_engine::ports::{ArrayRequest, Scheduler, ScriptPaths, SubmitError, WorkerJob};
 use labq_engine::submitter::Variables;
 use labq_store::Result;
@@ -35,8 +36,11 @@ impl Scheduler for Slurm {
     }
 
     fn submit(&self, request: &ArrayRequest<'_>) -> Result<String, SubmitError> {
-        let ArrayRequest { group, spec, workers, after, token, .. } = *request;
-        let options = script::options(group, spec, workers, after, Some(token));
+        let ArrayRequest { group, spec, workers, after, comment, excluded, .. } = *request;
+        let mut options = script::options(group, spec, workers, after, Some(comment));
+        if !excluded.is_empty() {
+            options.push(format!("--exclude={}", excluded.join(",")));
+        }
         let said = match self.sbatch("--parsable", &options, request.script, request.arguments) {
             // A smaller array may fit under a limit that the site does not show.
             Err(SubmitError::Refused(words)) if workers > 1 && words.contains("job array spec") => {
@@ -65,6 +69,16 @@ impl Scheduler for Slurm {
 
     fn cancel(&self, jobs: &[String]) {
         self.scancel(&[], jobs);
+    }
+
+    fn exclude_nodes(&self, arrays: &[String], nodes: &[String]) {
+        self.update(&arrays.join(","), &format!("ExcNodeList={}", nodes.join(",")));
+    }
+
+    fn order_by_priority(&self) {
+        for (array, nice) in priority::demotions(self.waiting_arrays()) {
+            self.update(&array, &format!("Nice={nice}"));
+        }
     }
 
     fn has_hit_limit(&self, job: &str) -> bool {

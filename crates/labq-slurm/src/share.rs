@@ -68,6 +68,8 @@ pub struct Share<'a> {
     /// The cores that it is confined to, if any.
     pub cores: &'a [u32],
     pub gpus: usize,
+    /// How many parts in a row have the same GPU.
+    pub runs_per_gpu: usize,
     /// The variables that list its GPUs, such as `CUDA_VISIBLE_DEVICES`.
     pub devices: &'a Vars,
 }
@@ -87,7 +89,7 @@ impl Share<'_> {
             narrow("SLURM_GPUS_ON_NODE", &|_| Some(self.gpus.to_string()));
             narrow("SLURM_JOB_GPUS", &|all| {
                 let all: Vec<&str> = all.split(',').collect();
-                Some(all.chunks(self.gpus).nth(self.position)?.join(","))
+                Some(all.chunks(self.gpus).nth(self.position / self.runs_per_gpu)?.join(","))
             });
         }
         vars

@@ -7,7 +7,8 @@ use labq_core::config::SiteProfile;
 use labq_core::job::Job;
 use labq_core::slurm::options::{read_time, write_time};
 use labq_core::slurm::{
-    ClusterInfo, ClusterPlan, ClusterPlanner, Cutback, RunsToPlace, TrialResults, WorkerSpec,
+    ClusterInfo, ClusterPlan, ClusterPlanner, Cutback, RunsToPlace, TierPlan, TrialResults,
+    WorkerSpec,
 };
 use labq_core::text::printable;
 use labq_core::units::Seconds;
@@ -39,6 +40,7 @@ pub(super) fn plan_until_accepted(
     }
     for job in 0..request.jobs.len() {
         planning.fit(link, job)?;
+        planning.test_later_tiers(link, job)?;
     }
     planning.finish()
 }
@@ -174,6 +176,18 @@ impl<'a> Planning<'a> {
                 self.jobs[job].job.name,
                 spec.options.arguments().join(" ")
             ));
+        }
+        Ok(())
+    }
+
+    /// Refuses a job if Slurm would not take it with its last values of `memory` and `time`.
+    fn test_later_tiers(&self, link: &mut Link, job: usize) -> Result<()> {
+        let is_own = |tier: &&TierPlan| tier.groups.iter().any(|group| group.job == job);
+        if !self.jobs[job].job.escalation.is_empty()
+            && let Some(TierPlan { spec, .. }) = self.plan()?.0.tiers.iter().rfind(is_own)
+            && let Some(words) = self.refusal(link, &self.trial(job, spec, None))?
+        {
+            return Err(self.refused(job, spec, &words).into());
         }
         Ok(())
     }

@@ -59,6 +59,19 @@ pub fn abandoned(decision: &str) -> impl Iterator<Item = u32> {
     events.filter(|event| matches!(event.kind, EventKind::Abandoned { .. })).map(|event| event.run)
 }
 
+/// Returns the revisions that a decision makes.
+pub fn revisions(decision: &str) -> impl Iterator<Item = EventKind> {
+    // Most decisions have a line for each run, which need not be parsed.
+    let lines = decision.lines().filter(|line| line.contains("\"revised\""));
+    let kinds = lines.flat_map(|line| events::parse(line.as_bytes())).map(|event| event.kind);
+    kinds.filter(|kind| matches!(kind, EventKind::Revised(_)))
+}
+
+/// Looks for the decision behind the first `known`, past a cache that may hide it.
+pub fn look_for_next(store: &Store, submission: u32, known: u32) -> bool {
+    store.fs().exists_now(&folder(store, submission).join((known + 1).to_string()))
+}
+
 pub fn has_abandoned(store: &Store, submission: u32, run: u32) -> bool {
     let decisions = since(store, submission, 0).unwrap_or_default();
     decisions.iter().flat_map(|decision| abandoned(decision)).any(|other| other == run)

@@ -86,10 +86,13 @@ impl<'a> RunDiagnostics<'a> {
         let folder = project_state.folder_of(&found);
         let record =
             folder.as_ref().and_then(|folder| folder.read_record().map_err(warn_if_newer).ok());
-        let submitted =
-            || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
+        let submitted = || {
+            project_state
+                .submission_of(found.run)?
+                .job_for(found.run.ledger_ref()?.index, &found.run.progress)
+        };
         let unknown = || Cow::Owned(Job::new(found.job, Program::Arguments(Vec::new())));
-        let job = submitted().map_or_else(unknown, Cow::Borrowed);
+        let job = submitted().unwrap_or_else(unknown);
         let is_on_cluster =
             project_state.submission_of(found.run).is_some_and(|it| it.cluster().is_some());
         let usage_of =

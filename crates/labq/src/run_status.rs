@@ -1,8 +1,10 @@
 //! The status of each run: whether it is stale, its note in a table, and its row in JSON.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use labq_core::health::SetAside;
 use labq_core::inputs::BadInput;
 use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::provenance::Stale;
@@ -89,6 +91,22 @@ pub fn with_staleness<'a>(
         changes.extend(staleness.changes(stale).filter(|line| !changes.contains(line)));
     }
     (checked, changes)
+}
+
+/// Returns the hosts that are set aside for the jobs of these runs.
+pub fn set_aside(project_state: &ProjectState, shown: &[RunWithStaleness<'_>]) -> Vec<SetAside> {
+    let sweep_of =
+        |found: &RunRef<'_>| Some((found.run.ledger_ref()?.submission, found.job.to_owned()));
+    let troubled = shown.iter().filter(|(found, _)| found.run.progress.errors().next().is_some());
+    let troubled: BTreeSet<_> = troubled.filter_map(|(found, _)| sweep_of(found)).collect();
+    let mut runs = Vec::new();
+    for (number, job) in &troubled {
+        let of_job = project_state.inventory.runs_of(job);
+        let own =
+            of_job.filter(|it| it.run.ledger_ref().is_some_and(|it| it.submission == *number));
+        runs.extend(own.map(|found| (*number, found.id(), &found.run.progress)));
+    }
+    SetAside::among(runs.iter().map(|(number, id, progress)| (*number, id, *progress)))
 }
 
 /// Returns a run's row for the JSON output.

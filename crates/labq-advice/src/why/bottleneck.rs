@@ -9,12 +9,12 @@ use labq_core::usage::{GpuUse, Location, Slice, Usage};
 use super::{AttemptFacts, Cause, STALLED_AFTER, how_to_set};
 
 /// These three are GPU use in percent. From `BUSY_GPU` up, a run waits only for its GPUs.
-const BUSY_GPU: u32 = 85;
+pub(super) const BUSY_GPU: u32 = 85;
 const UNDERFED_GPU: u32 = 60;
 const IDLE_GPU: u32 = 10;
 /// A GPU with less memory in use is untouched. This is less than a CUDA context takes on any GPU,
 /// beyond what the driver keeps for itself.
-const UNTOUCHED_GPU: Size = Size(100 << 20);
+pub(super) const UNTOUCHED_GPU: Size = Size(100 << 20);
 
 /// These three are numbers of busy threads for each core.
 const STARVED: f64 = 1.5;
@@ -108,7 +108,7 @@ fn mean_gpu_use(gpus: &[GpuUse]) -> Option<u32> {
 
 /// Returns a GPU's use in percent, once it has two samples. The first sample comes before most
 /// programs have reached their GPU.
-fn gpu_use(gpu: &GpuUse) -> Option<u32> {
+pub(super) fn gpu_use(gpu: &GpuUse) -> Option<u32> {
     if gpu.samples >= 2 { gpu.percent_busy() } else { None }
 }
 

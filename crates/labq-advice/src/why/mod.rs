@@ -4,6 +4,7 @@ mod bottleneck;
 pub mod failure;
 pub mod nodes;
 mod restarts;
+mod sharing;
 pub mod startup;
 #[cfg(test)]
 mod tests;
@@ -77,7 +78,10 @@ impl AttemptFacts<'_> {
                 .or_else(|| bottleneck::find(self.job, usage, &window));
             let idle_gpus = bottleneck::idle_gpus(self, usage, &window, slowdown.as_ref());
             let idle_cores = if slowdown.is_none() { waste::cores(self, usage) } else { None };
-            causes.extend([slowdown, idle_gpus, idle_cores].into_iter().flatten());
+            // A run that has stopped working says nothing of what the others need.
+            let is_stalled = slowdown.as_ref().is_some_and(|cause| cause.code == "stalled");
+            let spare_gpu = if is_stalled { None } else { sharing::spare_gpu(self, &window) };
+            causes.extend([slowdown, idle_gpus, spare_gpu, idle_cores].into_iter().flatten());
         }
         causes.extend(waste::memory(self));
         causes.extend(waste::time(self));

@@ -3,6 +3,8 @@
 //! A run is assigned only while no host has it. To move a run, the client asks its host to hand it
 //! back, and assigns it again once that host's journal says so. So no two hosts ever hold one run.
 
+mod eviction;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,8 +68,10 @@ impl HostLoad<'_> {
 pub struct Assignment {
     /// The events to record, each with the index of its run.
     pub changes: Vec<(u32, EventKind)>,
-    /// The runs that each host should be asked to hand back.
+    /// The runs that each host should be asked to hand back, for the sake of idle hosts.
     pub revocations: BTreeMap<String, Vec<u32>>,
+    /// The runs that each host should hand back because they ought not to start there.
+    pub evictions: BTreeMap<String, Vec<u32>>,
 }
 
 impl Assignment {
@@ -97,7 +101,7 @@ impl Assignment {
     pub fn all_to(host: &str, progress: &[RunProgress]) -> Self {
         let unplaced = (0..).zip(progress).filter(|(_, p)| p.state.is_live() && p.host.is_none());
         let place = |(run, _)| (run, EventKind::Placed { turn: 1, host: Some(host.to_owned()) });
-        Self { changes: unplaced.map(place).collect(), revocations: BTreeMap::new() }
+        Self { changes: unplaced.map(place).collect(), ..Self::default() }
     }
 }
 
@@ -145,6 +149,11 @@ pub fn assign<'a>(
     };
     let mut ready = Vec::new();
     for submitted in &submission.jobs {
+        if let Some(exit) = assigner.too_many_failures(submitted) {
+            for run in assigner.unplaced(submitted) {
+                assigner.change(run, EventKind::Dropped { exit: exit.clone() });
+            }
+        }
         let of_job = awaited_runs(submission, submitted)
             .into_iter()
             .fold(Readiness::Ready, |all, awaited| {
@@ -158,6 +167,7 @@ pub fn assign<'a>(
     // Recalls come last, since a later job that was just assigned to a host relies on that host
     // keeping the earlier job's runs.
     for submitted in ready {
+        assigner.evict(submitted);
         assigner.recall(submitted);
     }
     assigner.assignment
@@ -232,6 +242,7 @@ impl Assigner<'_> {
             let load = (own.count() as u64).max(u64::from(host.running) + u64::from(host.queued));
             loads.push((name, load, host.weight(job, slots)));
         }
+        let mut rooms = self.rooms(submitted);
         for run in unplaced {
             let only = match of_job.clone().and(self.parent_readiness(submitted, run)) {
                 Readiness::Ready => None,
@@ -246,23 +257,32 @@ impl Assigner<'_> {
             let pinned = submitted.resumed.get(&run).and_then(Option::as_deref);
             let pinned = pinned.filter(|pinned| loads.iter().any(|(host, ..)| host == pinned));
             let only = only.as_deref().or(pinned);
-            let eligible = loads.iter_mut().filter(|(host, ..)| only.is_none_or(|it| it == *host));
+            let is_open = |host: &str| only.is_none_or(|it| it == host) && self.fits(run, host);
+            let eligible = loads.iter_mut().filter(|(host, ..)| is_open(host));
+            let dislike = |host: &str| {
+                (rooms.get(host) == Some(&0), self.has_failed_on(submitted, run, host))
+            };
             // This compares `(load + 1) / weight` without dividing.
-            let least = eligible.min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
+            let least = eligible.min_by(|a, b| {
+                (dislike(a.0), (a.1 + 1) * b.2).cmp(&(dislike(b.0), (b.1 + 1) * a.2))
+            });
             let Some((host, load, _)) = least else { continue };
             *load += 1;
-            let turn = self.progress[run as usize].turn + 1;
-            self.change(run, EventKind::Placed { turn, host: Some((*host).to_owned()) });
+            rooms.entry((*host).to_owned()).and_modify(|room| *room = room.saturating_sub(1));
+            self.change(run, self.progress[run as usize].placed_on(Some((*host).to_owned())));
         }
     }
 
     /// Asks the host with the longest queue to hand back the idle hosts' share of that queue.
     fn recall(&mut self, submitted: &SubmittedJob) {
-        let (job, slots) = (&submitted.job, self.submission.slots);
+        let (job, slots) = (self.submission.latest_job(&submitted.job), self.submission.slots);
+        let rooms = self.rooms(submitted);
         let is_just_assigned =
             self.assignment.changes.iter().any(|(run, _)| submitted.runs.contains(run));
-        let idle = self.hosts.iter().filter(|host| host.is_idle_for(job, slots));
-        let idle_weight: u64 = idle.map(|host| host.weight(job, slots)).sum();
+        let room = |host: &HostLoad<'_>| rooms.get(host.host_setup.name()).copied().unwrap_or(0);
+        let idle = || self.hosts.iter().filter(|it| it.is_idle_for(job, slots) && room(it) > 0);
+        let idle_weight: u64 = idle().map(|host| host.weight(job, slots)).sum();
+        let idle_room = idle().map(room).fold(0, usize::saturating_add);
         if idle_weight == 0 || is_just_assigned {
             return;
         }
@@ -285,7 +305,8 @@ impl Assigner<'_> {
         };
         let own_weight = if donor.suits(job) { donor.weight(job, slots) } else { 0 };
         let kept = runs.len() as u64 * own_weight / (own_weight + idle_weight);
-        let handed_back = self.with_descendants(runs.split_off(kept as usize));
+        let kept = (kept as usize).max(runs.len().saturating_sub(idle_room));
+        let handed_back = self.with_descendants(runs.split_off(kept));
         if !handed_back.is_empty() {
             self.assignment
                 .revocations

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::env::link_path;
 use super::fields::{Field, Table};
-use super::{ConfigError, cluster, env, inputs, keys, pipeline, search};
+use super::queue::{self, needs};
+use super::{ConfigError, env, inputs, keys, pipeline, search};
 use crate::curve::Pattern;
 use crate::data::Dataset;
 use crate::env::{Layer, common_vars};
 use crate::fetch_filter::FetchFilter;
 use crate::goal::Goals;
 use crate::grid::{Axis, Grid, check_param_name};
-use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name};
+use crate::job::{Job, LUDWIG_JOB, Program, Sweep, check_job_name};
 use crate::preload::check_module;
 use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::template;
@@ -68,7 +69,7 @@ fn read_sweep(
     }
 
     let mut job = Job::new(field.name, program(field, &table)?);
-    job.retries = table.number("retries", 0)?.unwrap_or(0);
+    queue::read(&table, &mut job)?;
     job.strict = table.flag("strict")?.unwrap_or(true);
     job.launch = table.parsed("launch")?;
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
@@ -178,24 +179,6 @@ fn setup(field: &Field<'_>) -> Result<Program, ConfigError> {
         );
     }
     Ok(program)
-}
-
-/// Reads the resources that a job asks for, in general or on one target.
-fn needs(table: &Table<'_>) -> Result<Needs, ConfigError> {
-    let models = table.get("gpu_model").map(|field| field.one_or_more()).unwrap_or_default();
-    let model = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
-    Ok(Needs {
-        cpus: table.number("cpus", 1)?,
-        memory: table.parsed("memory")?,
-        time: table.parsed("time")?,
-        gpus: table.number("gpus", 0)?,
-        gpu_models: models.iter().map(model).collect::<Result<_, _>>()?,
-        gpu_memory: table.parsed("gpu_memory")?,
-        cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
-        nodes: table.number("nodes", 1)?,
-        pack: table.number("pack", 1)?,
-        sbatch: cluster::options(table)?,
-    })
 }
 
 fn program(job: &Field<'_>, table: &Table<'_>) -> Result<Program, ConfigError> {

@@ -9,6 +9,7 @@ mod jobs;
 pub mod keys;
 mod notify;
 mod pipeline;
+mod queue;
 mod search;
 mod settings;
 

@@ -1,8 +1,8 @@
 //! The conditions under which a job's runs execute: resources, retries and the like.
 //!
-//! They make no result stale, but a run keeps those that it was queued with.
+//! They make no result stale, and some can be [revised](crate::revision) for queued runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Job;
 use crate::units::{Seconds, Size};
@@ -25,11 +25,13 @@ impl Job {
     fn conditions(&self) -> BTreeMap<&'static str, String> {
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
         let resume = self.resume.as_ref();
+        let memory = self.resources.memory.iter().chain(&self.escalation.memory);
+        let time = self.resources.time.iter().chain(&self.escalation.time);
         let all = [
             ("cpus", self.resources.cpus.map(|cpus| cpus.to_string())),
-            ("memory", self.resources.memory.map(exact_size)),
-            ("time", self.resources.time.map(exact_time)),
-            ("gpus", self.gpu.count.map(|gpus| gpus.to_string())),
+            ("memory", list(&memory.copied().map(exact_size).collect::<Vec<_>>())),
+            ("time", list(&time.copied().map(exact_time).collect::<Vec<_>>())),
+            ("gpus", self.gpu.amount().map(|gpus| gpus.to_string())),
             ("gpu_model", list(&self.gpu.models)),
             ("gpu_memory", self.gpu.memory.map(exact_size)),
             ("nodes", self.spans_nodes().then(|| self.node_count().to_string())),
@@ -37,6 +39,9 @@ impl Job {
             ("pack", self.pack.map(|pack| pack.to_string())),
             ("sbatch", list(&self.sbatch.arguments())),
             ("retries", (self.retries > 0).then(|| self.retries.to_string())),
+            ("priority", (self.priority != 0).then(|| self.priority.to_string())),
+            ("max_failures", self.max_failures.map(|most| most.to_string())),
+            ("stall", self.stall.map(exact_time)),
             ("hide_cores", self.hide_cores.then(|| "true".to_owned())),
             ("preload", list(&self.preload)),
             ("resume", resume.map(|_| "true".to_owned())),
@@ -69,14 +74,25 @@ impl Job {
     }
 
     /// Returns the changes that the user has asked for since `then`. Leaving out an earlier
-    /// command-line option does not count as one.
+    /// command-line option does not count as one, unless its key has been edited since.
     pub fn changes_since(&self, then: &Self) -> Vec<ChangedCondition> {
         let came_from_config = |key: &str| {
             then.options.as_ref().is_some_and(|options| options.iter().all(|option| option != key))
         };
         let mut changes = self.differences(then);
-        changes.retain(|change| change.is_option || came_from_config(change.key));
+        let is_edited = |ChangedCondition { key, now, .. }: &ChangedCondition| {
+            then.overridden.get(*key).is_some_and(|old| old != now.as_deref().unwrap_or_default())
+        };
+        changes.retain(|it| it.is_option || came_from_config(it.key) || is_edited(it));
         changes
+    }
+
+    /// Records that these keys come from the command line, and what they are in `configured`.
+    pub fn record_options(&mut self, keys: BTreeSet<&str>, configured: &Self) {
+        let mut values = configured.conditions();
+        let overridden = |&key: &&str| (key.to_owned(), values.remove(key).unwrap_or_default());
+        self.overridden = keys.iter().map(overridden).collect();
+        self.options = Some(keys.into_iter().map(str::to_owned).collect());
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a job is: a program, and what it needs.
 
 mod conditions;
+mod escalation;
 mod sweep;
 mod variables;
 
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::env::Env;
-use crate::gpu::GpuNeed;
+use crate::gpu::{GpuAmount, GpuNeed};
 use crate::inputs::{Each, Root};
 use crate::nodes::Launch;
 pub use crate::program::Program;
@@ -20,6 +21,7 @@ use crate::text::printable;
 use crate::units::{Seconds, Size};
 use crate::{UserError, arguments, short_hash, template};
 pub use conditions::ChangedCondition;
+pub use escalation::{Escalation, Shortages, first_and_later};
 pub use sweep::{Sweep, in_dependency_order};
 
 /// The name of a Ludwig project's job. Its configurations sit directly in `runs/`.
@@ -47,7 +49,8 @@ pub struct Needs {
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
     pub time: Option<Seconds>,
-    pub gpus: Option<u32>,
+    pub escalation: Escalation,
+    pub gpus: Option<GpuAmount>,
     pub gpu_models: Vec<String>,
     pub gpu_memory: Option<Size>,
     pub cpus_per_gpu: Option<u32>,
@@ -61,8 +64,14 @@ impl Needs {
     pub fn or(self, fallback: Self) -> Self {
         // A `cpus_per_gpu` that is set here overrides the fallback's `cpus`.
         let fallback_cpus = if self.cpus_per_gpu.is_none() { fallback.cpus } else { None };
+        let Escalation { memory, time } = self.escalation;
+        let escalation = Escalation {
+            memory: if self.memory.is_some() { memory } else { fallback.escalation.memory },
+            time: if self.time.is_some() { time } else { fallback.escalation.time },
+        };
         Self {
             cpus: self.cpus.or(fallback_cpus),
+            escalation,
             memory: self.memory.or(fallback.memory),
             time: self.time.or(fallback.time),
             gpus: self.gpus.or(fallback.gpus),
@@ -83,9 +92,9 @@ impl Needs {
     pub fn gpu(&self) -> GpuNeed {
         let is_implied =
             !self.gpu_models.is_empty() || self.gpu_memory.is_some() || self.cpus_per_gpu.is_some();
-        let count = if is_implied { self.gpus.or(Some(1)) } else { self.gpus };
         GpuNeed {
-            count,
+            count: self.gpus.map(GpuAmount::count).or(is_implied.then_some(1)),
+            share: self.gpus.and_then(GpuAmount::share),
             where_present: false,
             models: self.gpu_models.clone(),
             memory: self.gpu_memory,
@@ -103,6 +112,21 @@ pub struct Job {
     pub resources: Resources,
     pub gpu: GpuNeed,
     pub retries: u32,
+    #[serde(default, skip_serializing_if = "Escalation::is_empty")]
+    pub escalation: Escalation,
+    /// Of one person's runs, those with the higher priority start first.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub priority: i32,
+    /// How many of its runs in one submission may fail before the queued ones are cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_failures: Option<u32>,
+    /// How long an attempt may go without any output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Seconds>,
+    /// Whether its queued runs can be revised, and its retries moved. The supervisors of a job
+    /// that was stored without this know of neither.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_steerable: bool,
     /// The jobs that must be done first.
     pub after: Vec<String>,
     /// The job whose runs are the parents of this one's.
@@ -182,6 +206,13 @@ pub struct Job {
     /// The keys whose values come from the command line, or `None` if that was not recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub options: Option<Vec<String>>,
+    /// What `labq.toml` had for each of those keys. The text is empty where it had nothing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub overridden: BTreeMap<String, String>,
+}
+
+fn is_zero(number: &i32) -> bool {
+    *number == 0
 }
 
 /// The settings that make a job a trial of `labq scale`.
@@ -202,6 +233,11 @@ impl Job {
             resources: Resources::default(),
             gpu: GpuNeed::default(),
             retries: 0,
+            escalation: Escalation::default(),
+            priority: 0,
+            max_failures: None,
+            stall: None,
+            is_steerable: true,
             after: Vec::new(),
             from: None,
             has_children: false,
@@ -230,6 +266,7 @@ impl Job {
             has_port: true,
             has_arguments: true,
             options: Some(Vec::new()),
+            overridden: BTreeMap::new(),
         }
     }
 

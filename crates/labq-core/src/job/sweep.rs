@@ -7,7 +7,7 @@ use crate::arguments::{OPTIONS, OVERRIDES};
 use crate::curve::Pattern;
 use crate::env::{self, Layer};
 use crate::goal::Goals;
-use crate::gpu::GpuNeed;
+use crate::gpu::{GpuAmount, GpuNeed};
 use crate::grid::{Axis, Grid, ParamOption};
 use crate::host::LOCAL_TARGET;
 use crate::inputs::{INPUTS, INPUTS_DIR};
@@ -80,10 +80,11 @@ impl Sweep {
         let where_present =
             target != LOCAL_TARGET && matches!(self.job.program, Program::Ludwig(_));
         self.job.gpu = GpuNeed { where_present, ..needs.gpu() };
-        let cpus_for_gpus =
-            needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
+        let cpus_for = |(each, gpus): (u32, GpuAmount)| (f64::from(each) * gpus.0).ceil() as u32;
+        let cpus_for_gpus = needs.cpus_per_gpu.zip(self.job.gpu.amount()).map(cpus_for);
         let cpus = needs.cpus.or(cpus_for_gpus.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
+        self.job.escalation = needs.escalation;
         self.job.nodes = needs.nodes.or(Some(1));
         self.job.pack = needs.pack;
         self.job.sbatch = needs.sbatch;

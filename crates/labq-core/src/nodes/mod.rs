@@ -103,6 +103,8 @@ pub fn check(
         return refuse(&format!("the target {target} is no Slurm cluster"), &help);
     } else if job.pack.is_some_and(|pack| pack > 1) {
         return refuse("`pack` has runs share one node", "remove `pack` or `nodes`");
+    } else if job.gpu.share.is_some() {
+        return refuse("runs share a GPU on one node", "ask for whole `gpus`, or remove `nodes`");
     } else if job.each.is_some() {
         let help = "remove `nodes`; Slurm spreads the batches over the nodes anyway";
         return refuse("with `each`, a batch of files runs on one node", help);

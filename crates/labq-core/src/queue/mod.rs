@@ -2,6 +2,7 @@
 
 mod parents;
 mod start;
+mod steering;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -9,13 +10,14 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use crate::after::Dependency;
-use crate::budget::{Capacity, Reservation};
-use crate::job::Resources;
+use crate::budget::Reservation;
+use crate::notification::is_failure;
 use crate::remote::Role;
 use crate::run::{Event, EventKind, Exit, RunProgress, State};
 use crate::submission::Submission;
 pub use parents::ParentLink;
 pub use start::Start;
+use steering::Steering;
 
 /// The key of a submission within a queue, which holds the submissions of many ledgers.
 pub type SubmissionKey = u64;
@@ -34,6 +36,8 @@ pub enum Action {
     Record(SubmissionKey, Event),
     /// End the processes of a running attempt.
     Stop(RunKey),
+    /// Flush the submission's journal, since another host is to build on it.
+    Flush(SubmissionKey),
 }
 
 /// A run of an earlier submission that a job comes after.
@@ -62,6 +66,8 @@ pub struct Queue {
     reservations: BTreeMap<RunKey, (u64, Reservation)>,
     /// The number of starts so far.
     turn: u64,
+    /// The time of the latest [`Self::review`].
+    now: Timestamp,
     actions: Vec<Action>,
     /// Each awaited parent with each of its children.
     children: BTreeSet<(RunKey, RunKey)>,
@@ -71,8 +77,8 @@ pub struct Queue {
 
 #[derive(Debug)]
 struct QueuedSubmission {
-    capacity: Capacity,
-    slots: Option<u32>,
+    /// It has this machine's capacity, and the revisions so far.
+    submission: Submission,
     role: Role,
     paused: bool,
     /// The turn of the submission's latest start.
@@ -86,13 +92,11 @@ struct QueuedSubmission {
 struct JobQueue {
     job: String,
     runs: Range<u32>,
-    resources: Resources,
-    gpus: u32,
     /// Whether this machine can run the job. If not, the job is in the submission for other hosts.
     fits_here: bool,
-    retries: u32,
     /// How many of its runs may go at once, if a search limits that.
     at_once: Option<u32>,
+    steering: Steering,
     /// The positions of the jobs of the same submission that this job comes after.
     after: Vec<usize>,
     /// The unfinished runs of earlier submissions that this job comes after, each with its job.
@@ -153,8 +157,9 @@ impl Queue {
                 if let Some(placement) = &progress.placement
                     && role.holds(progress)
                 {
-                    let reservation =
-                        Reservation { cores: placement.cores.clone(), resources: job.resources };
+                    let own = submission.job_for(run, progress);
+                    let resources = own.map_or(job.resources, |job| job.resources);
+                    let reservation = Reservation { cores: placement.cores.clone(), resources };
                     self.reservations
                         .insert(RunKey { submission: id, run }, (self.turn, reservation));
                 }
@@ -180,11 +185,9 @@ impl Queue {
             jobs.push(JobQueue {
                 job: job.name.clone(),
                 runs: submitted.runs.clone(),
-                resources: job.resources,
-                gpus: job.gpu.count_on(&submission.capacity.gpus),
                 fits_here: submission.capacity.fits(job),
-                retries: job.retries,
                 at_once: job.search.as_ref().and_then(|search| search.at_once),
+                steering: Steering::new(submission, submitted, &role, &progress),
                 after,
                 prerequisites: own().filter_map(|p| Some((p.key?, p.awaited.clone()))).collect(),
                 blocked_by,
@@ -198,8 +201,7 @@ impl Queue {
         self.submissions.insert(
             id,
             QueuedSubmission {
-                capacity: submission.capacity.clone(),
-                slots: submission.slots,
+                submission: submission.clone(),
                 role,
                 paused: false,
                 last_start: 0,
@@ -208,6 +210,7 @@ impl Queue {
             },
         );
         self.link_parents(id, parents);
+        self.submissions.entry(id).and_modify(QueuedSubmission::follow_revisions);
         self.block_doomed(now);
     }
 
@@ -272,20 +275,18 @@ impl Queue {
     /// Records the end of a running attempt. An `exit` of `None` means that it never began.
     pub fn end(&mut self, item: RunKey, exit: Option<Exit>, now: Timestamp) {
         self.release(item);
-        let retries = self
-            .jobs(item.submission)
-            .find(|job| job.runs.contains(&item.run))
-            .map(|job| job.retries);
-        let (Some(progress), Some(retries)) = (self.progress(item), retries) else { return };
+        let Some(own) = self.submissions.get(&item.submission) else { return };
+        let Some(progress) = self.progress(item) else { return };
         let attempt = progress.attempts;
         let change = match exit {
             Some(exit) => {
-                let again = progress.gets_another_attempt(exit.kind, retries);
+                let again = own.submission.gets_another_attempt(item.run, progress, &exit);
                 EventKind::Ended { attempt, exit, again }
             }
             None => EventKind::NeverBegan { attempt },
         };
         self.record(item, change, now);
+        self.note_end(item, now);
         self.block_doomed(now);
     }
 
@@ -312,16 +313,17 @@ impl Queue {
 
     /// Records which host's claim on a run came first.
     pub fn record_claim(&mut self, item: RunKey, host: String, now: Timestamp) {
-        self.record(item, EventKind::Placed { turn: 1, host: Some(host) }, now);
+        if let Some(progress) = self.progress(item) {
+            self.record(item, progress.placed_on(Some(host)), now);
+        }
     }
 
-    /// Hands a run back to the client, unless it has begun.
-    pub fn hand_back(&mut self, item: RunKey, now: Timestamp) {
+    /// Hands a run back to the client, if it is queued and has had only the `fetched` attempts.
+    pub fn hand_back(&mut self, item: RunKey, fetched: u32, now: Timestamp) {
         if let Some(progress) = self.held(item)
-            && progress.is_movable()
+            && (progress.state, progress.attempts) == (State::Queued, fetched)
         {
-            let turn = progress.turn + 1;
-            self.record(item, EventKind::Placed { turn, host: None }, now);
+            self.record(item, progress.placed_on(None), now);
         }
     }
 
@@ -335,6 +337,9 @@ impl Queue {
                 self.actions.push(Action::Stop(item));
             }
             self.apply(id, event);
+            if let Some(submission) = self.submissions.get_mut(&id) {
+                submission.amend(&event.kind);
+            }
         }
         self.block_doomed(now);
     }
@@ -357,15 +362,16 @@ impl Queue {
         let role = &submission.role;
         let could_start = can_start(role, progress);
         let was_awaited = is_awaited(role, progress);
+        let had_failed = is_failure(progress);
         progress.apply(event);
+        queue.steering.note_change(!had_failed && is_failure(progress));
         let state = progress.state;
         let is_awaited = is_awaited(role, progress);
         if can_start(role, progress) && !could_start && !queue.parents.contains_key(&event.run) {
-            // A retry cannot go to another host, so it comes before the runs that still can.
-            match progress.attempts {
-                0 => queue.queued.push_back(event.run),
-                _ => queue.queued.push_front(event.run),
-            }
+            // A retry comes first, unless another host should have the time to take it.
+            let has_failed_here = role.host().is_some_and(|me| progress.error_on(me).is_some());
+            let is_next = progress.attempts > 0 && !(has_failed_here && queue.steering.has_peers());
+            queue.enqueue(&submission.submission, event.run, is_next);
         }
         let is_stale = |run: Option<&u32>| {
             run.is_some_and(|&r| !can_start(role, &submission.progress[r as usize]))

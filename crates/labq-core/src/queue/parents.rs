@@ -60,7 +60,9 @@ impl Queue {
             let Some(queue) = submission.job_of(child.run) else { continue };
             if is_met {
                 queue.parents.remove(&child.run);
-                queue.queued.extend(can_start.then_some(child.run));
+                if can_start {
+                    submission.enqueue(child.run);
+                }
             } else if let Some(link) = queue.parents.get_mut(&child.run) {
                 link.key = None;
                 self.to_review.push_back(child);
@@ -102,7 +104,7 @@ impl Queue {
                 continue;
             };
             match dependency {
-                Dependency::Met => queue.queued.push_back(child.run),
+                Dependency::Met => submission.enqueue(child.run),
                 _ => self.record(child, EventKind::Blocked { by: link.id.to_string() }, now),
             }
         }

@@ -33,7 +33,7 @@ fn placed(run: u32, turn: u32, host: &str) -> Event {
 
 fn start_all(queue: &mut Queue) -> Vec<(SubmissionKey, u32)> {
     let mut started = Vec::new();
-    while let Some(start) = queue.next_start(|_| Some(Vec::new())) {
+    while let Some(start) = queue.next_start(|_, _| Some(Vec::new())) {
         queue.start(&start, ProcessId { boot: String::new(), pid: 1, start: 1 }, NOW);
         started.push((start.key.submission, start.key.run));
     }
@@ -138,7 +138,7 @@ fn a_host_starts_what_it_is_assigned_and_hands_back_only_what_has_not_begun() {
     assert_eq!(start_all(&mut queue), [(0, 1)]);
 
     for run in 0..3 {
-        queue.hand_back(RunKey { submission: 0, run }, NOW);
+        queue.hand_back(RunKey { submission: 0, run }, 0, NOW);
     }
     assert_eq!(queue.take_actions().len(), 1);
     queue.apply_foreign_events(0, &[placed(2, 1, "x")], NOW);
@@ -159,7 +159,7 @@ fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
     let changes = [
         EventKind::Started {
             attempt: 1,
-            placement: Placement { supervisor, cores: vec![0], allocation: None },
+            placement: Placement { cores: vec![0], ..Placement::under(supervisor) },
         },
         EventKind::Ended { attempt: 1, exit: Exit::SUCCESS, again: false },
     ];

@@ -1,5 +1,6 @@
 //! A run's states, and the events that its journal holds.
 
+mod failures;
 mod names;
 mod progress;
 
@@ -12,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::data_fingerprint::DataFingerprints;
 use crate::inputs::BadInput;
 use crate::provenance::ExternalInputs;
+use crate::revision::Revision;
 use crate::slurm::Allocation;
+pub use failures::{Failure, Reason};
 pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
 #[cfg(test)]
 pub(crate) use progress::MAX_INTERRUPTIONS;
@@ -137,6 +140,9 @@ pub struct Exit {
     /// Why the attempt did not succeed, and what to do about that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// Whether the attempt failed for want of memory, as far as can be told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_out_of_memory: bool,
     /// The input files that a successful attempt left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bad_inputs: Vec<BadInput>,
@@ -156,6 +162,7 @@ impl Exit {
         kind: ExitKind::Success,
         code: Some(0),
         cause: None,
+        is_out_of_memory: false,
         bad_inputs: Vec::new(),
         warning: None,
         other_data: DataFingerprints::new(),
@@ -187,6 +194,16 @@ pub struct Placement {
     pub cores: Vec<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocation: Option<Allocation>,
+    /// The number of the revision whose settings the attempt has, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+}
+
+impl Placement {
+    /// Creates the placement of an attempt of which nothing but its supervisor is known.
+    pub fn under(supervisor: ProcessId) -> Self {
+        Self { supervisor, cores: Vec::new(), allocation: None, revision: None }
+    }
 }
 
 /// A line of a submission's journal.
@@ -227,7 +244,7 @@ pub enum EventKind {
     Blocked {
         by: String,
     },
-    /// The run ends before its next attempt, because Slurm will not start it.
+    /// The run ends before its next attempt, because Slurm or its job's settings rule that out.
     Dropped {
         exit: Exit,
     },
@@ -236,6 +253,19 @@ pub enum EventKind {
     Placed {
         turn: u32,
         host: Option<String>,
+    },
+    /// Like `Placed`, for a run that has had attempts. Its next host may never read their events.
+    Moved {
+        turn: u32,
+        host: Option<String>,
+        attempts: u32,
+        failures: Vec<Failure>,
+    },
+    /// Some queued runs get other settings. The event's own run is the first of them.
+    Revised(Box<Revision>),
+    /// The user has declared a host gone, so no other host waits for it. This concerns no one run.
+    Gone {
+        host: String,
     },
     /// The run's attempts up to this one have been downloaded.
     Fetched {

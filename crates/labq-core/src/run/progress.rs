@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Event, EventKind, Exit, ExitKind, Placement, State};
+use super::{Event, EventKind, Exit, ExitKind, Failure, Placement, Reason, State};
 use crate::inputs::BadInput;
 use crate::slurm::Allocation;
 
@@ -15,8 +15,10 @@ pub(crate) const MAX_INTERRUPTIONS: u32 = 3;
 pub struct RunProgress {
     pub state: State,
     pub attempts: u32,
-    /// The number of attempts that used up a retry.
-    pub failures: u32,
+    /// The attempts that failed, in order.
+    pub failures: Vec<Failure>,
+    /// The number of the revision whose settings the latest attempt had, or 0.
+    pub revision: u32,
     /// The number of attempts that were interrupted since the run last saved anything.
     pub interruptions: u32,
     /// The number of attempts that stalled since the run last saved anything.
@@ -57,6 +59,11 @@ impl RunProgress {
                 self.turn = *turn;
                 self.host = host.clone();
             }
+            (_, EventKind::Moved { turn, host, attempts, failures }) if *turn > self.turn => {
+                self.turn = *turn;
+                self.host = host.clone();
+                self.inherit(*attempts, failures);
+            }
             (_, EventKind::Fetched { attempt }) => self.fetched = self.fetched.max(*attempt),
             (_, EventKind::Abandoned { exit }) => {
                 let is_cancelled = exit.kind == ExitKind::Cancelled;
@@ -70,6 +77,7 @@ impl RunProgress {
             {
                 self.state = State::Running;
                 self.attempts = *attempt;
+                self.revision = placement.revision.unwrap_or(0);
                 self.has_rival_start = false;
                 self.placement = Some(Box::new(placement.clone()));
                 self.allocation = placement.allocation.clone().map(Box::new);
@@ -108,7 +116,7 @@ impl RunProgress {
                 };
                 self.ended = Some(at);
                 self.placement = None;
-                self.count_exit(exit.kind);
+                self.count_exit(exit, at);
                 self.exit = Some(Box::new(exit.clone()));
             }
             // The run stays live until its processes are known to be gone.
@@ -131,8 +139,9 @@ impl RunProgress {
         }
     }
 
-    fn count_exit(&mut self, kind: ExitKind) {
-        match kind {
+    fn count_exit(&mut self, exit: &Exit, at: Timestamp) {
+        match exit.kind {
+            ExitKind::Success | ExitKind::Stopped => {}
             ExitKind::Interrupted => self.interruptions += 1,
             ExitKind::Stalled => self.stalls += 1,
             ExitKind::Paused => {
@@ -140,7 +149,12 @@ impl RunProgress {
                 self.stalls = 0;
                 self.seconds_used += self.attempt_seconds().unwrap_or(0.0).max(0.0);
             }
-            _ => self.failures += 1,
+            _ => self.failures.push(Failure {
+                attempt: self.attempts,
+                at,
+                reason: Reason::of(exit),
+                host: self.allocation.as_ref().map(|allocation| allocation.node.clone()),
+            }),
         }
     }
 
@@ -152,7 +166,9 @@ impl RunProgress {
             ExitKind::Paused => true,
             ExitKind::Stalled => self.stalls == 0,
             ExitKind::Interrupted => self.interruptions < MAX_INTERRUPTIONS,
-            ExitKind::Error | ExitKind::Timeout | ExitKind::Lost => self.failures < retries,
+            ExitKind::Error | ExitKind::Timeout | ExitKind::Lost => {
+                self.failures.len() < retries as usize
+            }
         }
     }
 
@@ -197,8 +213,7 @@ impl RunProgress {
         self.exit.as_ref().is_some_and(|exit| exit.kind == ExitKind::Paused)
     }
 
-    /// Returns whether the run may move to another host. A run that has had an attempt stays with
-    /// the host that has its files.
+    /// Returns whether the run has yet to begin, so that any host can take it.
     pub fn is_movable(&self) -> bool {
         self.state == State::Queued && self.attempts == 0
     }
@@ -234,10 +249,7 @@ mod tests {
 
     fn started(attempt: u32) -> EventKind {
         let supervisor = ProcessId { boot: "b".into(), pid: 2, start: 3 };
-        EventKind::Started {
-            attempt,
-            placement: Placement { supervisor, cores: vec![0], allocation: None },
-        }
+        EventKind::Started { attempt, placement: Placement::under(supervisor) }
     }
 
     fn ended(attempt: u32, kind: ExitKind, again: bool) -> EventKind {

@@ -29,7 +29,8 @@ pub fn infer_exit(Allocation { id, node, .. }: &Allocation, job_state: &JobState
             "was requeued, as after a preemption or a node failure".to_owned(),
         ),
     };
-    Exit::because(kind, format!("its Slurm job {id} {what}"))
+    let is_out_of_memory = *job_state == JobState::Ended(Some("OUT_OF_MEMORY".into()));
+    Exit { is_out_of_memory, ..Exit::because(kind, format!("its Slurm job {id} {what}")) }
 }
 
 /// Corrects the exit of a stopped attempt, by whether the run has saved anything.

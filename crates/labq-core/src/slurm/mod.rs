@@ -10,6 +10,7 @@ pub mod listing;
 mod offer;
 pub mod options;
 mod plan;
+pub mod priority;
 mod resources;
 mod rules;
 pub mod scaling;
@@ -22,6 +23,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::Shortages;
 use crate::units::Seconds;
 pub use offer::AvailableGpus;
 pub use plan::{ClusterPlanner, RunsToPlace};
@@ -36,6 +38,9 @@ pub struct ClusterPlan {
     pub worker_specs: Vec<WorkerSpec>,
     #[serde(rename = "crews")]
     pub groups: Vec<WorkerGroup>,
+    /// The workers for runs that have run out of memory or time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tiers: Vec<TierPlan>,
     /// The limit on all of the user's Slurm jobs, where each array element counts as one.
     pub max_jobs: Option<u32>,
     pub max_array: u32,
@@ -53,6 +58,30 @@ pub struct ClusterPlan {
     pub cluster: Option<String>,
 }
 
+/// The workers for those runs of a job that have had certain shortages.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TierPlan {
+    pub shortages: Shortages,
+    pub spec: WorkerSpec,
+    /// Each `follows` counts from the first of these groups.
+    pub groups: Vec<WorkerGroup>,
+}
+
+impl ClusterPlan {
+    /// Turns the plan for one job into the workers of a revision. That job is at `position` in its
+    /// submission, and the plan's first run has the index `first` there.
+    pub fn into_tiers(mut self, position: usize, first: u32) -> Vec<TierPlan> {
+        if let Some(spec) = self.worker_specs.pop() {
+            let shortages = Shortages::default();
+            self.tiers.insert(0, TierPlan { shortages, spec, groups: self.groups });
+        }
+        for group in self.tiers.iter_mut().flat_map(|tier| &mut tier.groups) {
+            (group.job, group.runs) = (position, group.runs.start + first..group.runs.end + first);
+        }
+        self.tiers
+    }
+}
+
 /// The resources that one worker of a job asks for, and how its runs use them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WorkerSpec {
@@ -67,6 +96,9 @@ pub struct WorkerSpec {
     pub cpus: u32,
     /// The GPUs of each run.
     pub gpus: u32,
+    /// How many runs share each GPU, if they do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs_per_gpu: Option<u32>,
     /// The GPUs of the whole worker. Where Slurm gives out whole nodes, its runs may need fewer.
     pub held_gpus: u32,
     /// How long the worker's runs may go, which is a little under its time limit.

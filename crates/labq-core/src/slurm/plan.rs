@@ -6,7 +6,9 @@ use std::ops::Range;
 use super::families;
 use super::limits::{JobCap, Route};
 use super::options::{SbatchOptions, read_time, write_time};
-use super::{ClusterConfig, ClusterInfo, ClusterPlan, TrialResults, WorkerGroup, WorkerSpec};
+use super::{
+    ClusterConfig, ClusterInfo, ClusterPlan, TierPlan, TrialResults, WorkerGroup, WorkerSpec,
+};
 use crate::UserError;
 use crate::job::Job;
 use crate::submission::PlannedRun;
@@ -98,7 +100,7 @@ impl<'a> ClusterPlanner<'a> {
         all: &[&PlannedRun],
     ) -> Result<ClusterPlan, UserError> {
         let mut worker_specs = Vec::new();
-        let mut groups = Vec::new();
+        let (mut groups, mut tiers) = (Vec::new(), Vec::new());
         for (position, to_place) in jobs.iter().enumerate() {
             let max_workers = self.most_workers(to_place.job, jobs.len() as u32);
             let spec = self.worker_spec(to_place.job, to_place.runs.len() as u32, max_workers)?;
@@ -109,11 +111,13 @@ impl<'a> ClusterPlanner<'a> {
                 ..group
             }));
             worker_specs.push(spec);
+            tiers.extend(self.tiers(position, to_place, max_workers, all)?);
         }
         self.share_caps(&worker_specs, &mut groups);
         Ok(ClusterPlan {
             worker_specs,
             groups,
+            tiers,
             max_jobs: self.config.max_jobs,
             max_array: self.max_array(),
             poll: self.config.poll.unwrap_or(DEFAULT_POLL),
@@ -126,8 +130,27 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     /// Returns how many of a job's runs may go at once.
-    fn slots_for(&self, job: &Job) -> Option<u32> {
+    pub(super) fn slots_for(&self, job: &Job) -> Option<u32> {
         self.slots.into_iter().chain(job.search.as_ref().and_then(|search| search.at_once)).min()
+    }
+
+    /// Plans the workers for each of a job's later values of `memory` and `time`.
+    fn tiers(
+        &self,
+        position: usize,
+        to_place: &RunsToPlace<'_>,
+        max_workers: u32,
+        all: &[&PlannedRun],
+    ) -> Result<Vec<TierPlan>, UserError> {
+        let tier = |shortages| {
+            let job = &*to_place.job.after_shortages(shortages);
+            // The copy takes the warnings, which the first values have given already.
+            let spec = self.clone().worker_spec(job, to_place.runs.len() as u32, max_workers)?;
+            let to_place = RunsToPlace { job, ..to_place.clone() };
+            let groups = self.groups(position, &to_place, &spec, max_workers, all);
+            Ok(TierPlan { shortages, spec, groups })
+        };
+        to_place.job.escalations().map(tier).collect()
     }
 
     fn max_array(&self) -> u32 {

@@ -18,8 +18,11 @@ impl<'a> ClusterPlanner<'a> {
     pub(super) fn resource_spec(&mut self, job: &Job, runs: u32) -> Result<WorkerSpec, UserError> {
         let gpus = job.gpu.count.unwrap_or(0);
         let kind = if gpus > 0 { self.choose_gpu_kind(job)? } else { GpuKind::default() };
-        let mut width = job.pack.unwrap_or(1).min(runs.max(1));
-        let mut held_gpus = gpus.saturating_mul(width);
+        let per_gpu = job.gpu.runs_per_gpu();
+        let usual_width = per_gpu.min(self.slots_for(job).unwrap_or(u32::MAX));
+        let mut width = job.pack.unwrap_or(usual_width).min(runs.max(1));
+        let gpus_for = |runs: u32| gpus.saturating_mul(runs.div_ceil(per_gpu));
+        let mut held_gpus = gpus_for(width);
         if let Some(per_node) = kind.per_node.filter(|&per_node| held_gpus > per_node) {
             return Err(UserError::new(
                 format!(
@@ -53,8 +56,9 @@ impl<'a> ClusterPlanner<'a> {
             }
         } else if takes_whole_node && let Some(per_node) = kind.per_node {
             held_gpus = per_node;
-            width = job.pack.unwrap_or(per_node / gpus).min(per_node / gpus);
-            let idle = runs.div_ceil(width).saturating_mul(per_node) - runs.saturating_mul(gpus);
+            let most = (per_node / gpus).saturating_mul(per_gpu);
+            width = job.pack.unwrap_or(most).min(most);
+            let idle = runs.div_ceil(width).saturating_mul(per_node).saturating_sub(gpus_for(runs));
             if idle > 0 {
                 self.warnings.push(format!(
                     "{} wants every GPU of a node used, and {} of {} would leave {} idle; make the \
@@ -108,6 +112,7 @@ impl<'a> ClusterPlanner<'a> {
             runs_in_series: 1,
             cpus,
             gpus,
+            runs_per_gpu: (per_gpu > 1).then_some(per_gpu),
             held_gpus,
             segment: None,
             segments: 1,
@@ -132,19 +137,21 @@ impl<'a> ClusterPlanner<'a> {
         let cutback = self.trial_results(job).cutback;
 
         let per_gpu = self.config.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
-        let usual_cpus = per_gpu.saturating_mul(gpus);
+        let sharers = job.gpu.runs_per_gpu();
+        let usual_cpus = per_gpu.saturating_mul(gpus) / sharers;
         let allowed_cpus = u64::from(usual_cpus).min(most(Resource::Cpus)) as u32;
         let asked_per_gpu =
             self.user_options(job).value("cpus-per-gpu").and_then(|it| it.parse().ok());
-        let asked =
-            job.resources.cpus.or(asked_per_gpu.map(|each: u32| each.saturating_mul(gpus.max(1))));
+        let of_run = |each: u32| (each.saturating_mul(gpus.max(1)) / sharers).max(1);
+        let asked = job.resources.cpus.or(asked_per_gpu.map(of_run));
         let cpus = asked.unwrap_or((allowed_cpus >> cutback.halvings).max(1));
         if job.resources.memory.is_some() || cutback.omits_memory {
             return (cpus, job.resources.memory);
         }
         // For more memory than this, Slurm would add cores.
         let with_cpus = limits.max_memory_per_cpu.map_or(u64::MAX, |each| times(each, cpus).0);
-        let of_gpus = kind.memory.map(|memory| Size(times(memory, gpus).0 >> cutback.halvings));
+        let of_run = |each| Size((times(each, gpus).0 / u64::from(sharers)) >> cutback.halvings);
+        let of_gpus = kind.memory.map(of_run);
         let usual = of_gpus.or(self.config.memory_per_cpu.map(|memory| times(memory, cpus)));
         let allowed_mib = most(Resource::Memory).min(with_cpus) >> 20;
         (cpus, usual.map(|memory| memory.min(Size(allowed_mib.max(1) << 20))))

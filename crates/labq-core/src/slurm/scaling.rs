@@ -7,6 +7,8 @@ use super::limits::Route;
 use super::listing::{JobListing, ListedJob};
 use super::{ClusterPlan, Delay, WorkerGroup, WorkerSpec};
 use crate::after::{Dependency, awaited_runs};
+use crate::job::Job;
+use crate::revision::{Amendments, Tier};
 use crate::run::{RunId, RunProgress, State};
 use crate::submission::Submission;
 use crate::text::count;
@@ -63,7 +65,7 @@ impl Upstream {
                 known.entry(awaited_submission).or_insert_with(|| groups_of(awaited_submission));
             is_unsubmitted |= groups.is_none();
             for (group, state) in groups.iter().flatten().enumerate() {
-                for progress in state.progress_among(&awaited.runs) {
+                for (_, progress) in state.members(&awaited.runs) {
                     match Dependency::on(progress, waiting.job.allow_partial) {
                         Dependency::Failed if child.is_some() => doomed.extend(child.clone()),
                         Dependency::Failed => {
@@ -122,7 +124,12 @@ pub struct GroupState<'a> {
     pub cluster: &'a ClusterPlan,
     pub group: &'a WorkerGroup,
     pub spec: &'a WorkerSpec,
-    /// The progress of the group's own runs.
+    /// The group serves those of its runs that are at this tier.
+    pub tier: Tier,
+    /// Its job as that was submitted.
+    pub job: &'a Job,
+    pub amendments: &'a Amendments,
+    /// The progress of all runs in the group's range.
     pub progress: &'a [RunProgress],
     /// The group's own job arrays, oldest first.
     pub arrays: &'a [JobArray],
@@ -131,14 +138,19 @@ pub struct GroupState<'a> {
 
 impl<'a> GroupState<'a> {
     fn count_runs(&self, is_counted: impl Fn(State) -> bool) -> u32 {
-        self.progress.iter().filter(|progress| is_counted(progress.state)).count() as u32
+        self.members(&self.group.runs).filter(|(_, it)| is_counted(it.state)).count() as u32
     }
 
-    /// Returns the progress of those of `runs` that belong to the group.
-    fn progress_among(&self, runs: &Range<u32>) -> &'a [RunProgress] {
-        let own = &self.group.runs;
-        let offset = |run: u32| run.min(own.end).saturating_sub(own.start) as usize;
-        self.progress.get(offset(runs.start)..offset(runs.end)).unwrap_or_default()
+    fn queued(&self) -> impl Iterator<Item = (u32, &'a RunProgress)> {
+        self.members(&self.group.runs).filter(|(_, progress)| progress.state == State::Queued)
+    }
+
+    /// Returns those of `runs` that the group serves, each with its progress.
+    fn members(&self, runs: &Range<u32>) -> impl Iterator<Item = (u32, &'a RunProgress)> + use<'a> {
+        let Self { group, progress, job, amendments, tier, .. } = *self;
+        let both = runs.start.max(group.runs.start)..runs.end.min(group.runs.end);
+        both.filter_map(move |run| Some((run, progress.get((run - group.runs.start) as usize)?)))
+            .filter(move |(run, progress)| amendments.tier_of(job, *run, progress) == tier)
     }
 
     pub fn has_live_runs(&self) -> bool {
@@ -214,7 +226,7 @@ impl<'a> GroupState<'a> {
     /// run last had.
     fn was_cancelled(&self, array: &'a JobArray) -> bool {
         let end = format!("{}_{}", array.id, array.workers.saturating_sub(1));
-        let queued = || self.progress.iter().filter(|progress| progress.state == State::Queued);
+        let queued = || self.queued().map(|(_, progress)| progress);
         self.listed(array)
             .filter(|job| job.state == "CANCELLED" && !array.exiting_workers.contains(&job.id))
             .any(|job| {
@@ -230,7 +242,7 @@ impl<'a> GroupState<'a> {
         let needed = spec.workers_for(live);
         let submitted = self.arrays.iter().map(|array| array.workers).fold(0, u32::saturating_add);
         let wanted = match (submitted, worker_count) {
-            (0, _) => group.workers,
+            (0, _) if self.tier == Tier::default() => group.workers,
             (_, 0) => needed.max(live.div_ceil(spec.runs_in_parallel).min(group.workers)),
             _ => group.workers.saturating_sub(submitted).min(needed.saturating_sub(worker_count)),
         };
@@ -261,8 +273,7 @@ impl<'a> GroupState<'a> {
     /// Explains why the group's queued runs wait.
     pub fn delays(&self, upstream: &Upstream) -> Vec<Delay> {
         let runs = self.group.runs.clone();
-        let queued = runs.clone().zip(self.progress).filter(|(_, p)| p.state == State::Queued);
-        let queued: Vec<u32> = queued.map(|(run, _)| run).collect();
+        let queued: Vec<u32> = self.queued().map(|(run, _)| run).collect();
         let worker_count = self.workers().count() as u32;
         let running = self.count_runs(|state| state == State::Running);
         let covered = self.spec.runs_for(worker_count).saturating_sub(running) as usize;

@@ -69,7 +69,8 @@ impl ActiveSubmission {
             return Ok(None);
         };
         let mut others = journal::Reader::new(&store, entry.number);
-        let progress = journal::replay(submission.run_count(), &others.read_new()?);
+        let events = others.read_new()?;
+        let progress = journal::replay(submission.run_count(), &events);
         others.exclude_journal_of(host);
         let role = submission.role(host);
         let notifications = NotificationState {
@@ -80,7 +81,7 @@ impl ActiveSubmission {
                 .any(|run| role.holds(run) && notification::is_failure(run)),
             sent: None,
         };
-        let active = Self {
+        let mut active = Self {
             ports,
             project: if role == Role::Alone { ports.machine.track(store.root()) } else { None },
             secrets: Secrets::new(ports.fs(), &entry.submitter),
@@ -97,6 +98,9 @@ impl ActiveSubmission {
             unrecorded: Vec::new(),
             false_starts: 0,
         };
+        for event in &events {
+            active.submission.amend(&event.kind);
+        }
         Ok(Some((active, progress)))
     }
 
@@ -213,6 +217,12 @@ impl ActiveSubmission {
             Ok(()) => self.unrecorded = Vec::new(),
             Err(error) => self.halt(Error::from(error).in_one_line()),
         }
+    }
+
+    /// Writes the unrecorded events to the journal, and flushes it.
+    pub fn flush_events(&mut self) {
+        self.write_events();
+        self.sync_journal();
     }
 
     /// Flushes the journal, with the lines that an earlier agent wrote and did not get to flush.

@@ -1,5 +1,6 @@
 //! Carries out what the queue decides, and tells it what happened.
 
+use labq_core::job::Job;
 use labq_core::notification;
 use labq_core::queue::{Action, RunKey, Start, SubmissionKey};
 use labq_core::remote::Role;
@@ -10,7 +11,7 @@ use super::active_submission::ActiveSubmission;
 use super::orphan::Orphan;
 use super::{Agent, Child};
 use crate::messages::{StartRun, SupervisorEvent};
-use crate::ports::{Gpus, Lease, Ports};
+use crate::ports::{GpuRequest, Gpus, Lease, Ports};
 use crate::supervisor_handle::SupervisorHandle;
 
 const MAX_FALSE_STARTS: u32 = 5;
@@ -96,9 +97,10 @@ impl Agent<'_> {
     pub(super) fn claim(&mut self, run: RunKey) -> bool {
         if let Some(active) = self.submissions.get_mut(&run.submission)
             && let Role::Claiming(me) = &active.role
-            && self.queue.progress(run).is_some_and(|progress| progress.host.is_none())
+            && let Some(progress) = self.queue.progress(run).filter(|it| it.host.is_none())
         {
-            match claims::claim(&active.store, active.entry.number, run.run, me) {
+            match claims::claim(&active.store, active.entry.number, run.run, progress.turn + 1, me)
+            {
                 Ok(host) => self.queue.record_claim(run, host, self.ports.now()),
                 Err(error) => active.halt(Error::from(error).in_one_line()),
             }
@@ -112,11 +114,19 @@ impl Agent<'_> {
         for active in self.submissions.values_mut() {
             active.waiting = None;
         }
+        for (run, exit) in self.queue.ruled_out() {
+            // Only a claim keeps another host from starting a run.
+            if self.claim(run) {
+                self.queue.drop_run(run, exit, self.ports.now());
+            }
+        }
+        self.carry_out_actions();
         loop {
+            self.queue.review(self.ports.now());
             let mut lease = None;
-            let start = self.queue.next_start(|run| {
+            let start = self.queue.next_start(|run, job| {
                 let active = self.submissions.get_mut(&run.submission)?;
-                match try_reserve(self.ports, &mut *self.gpus, active, run) {
+                match try_reserve(self.ports, &mut *self.gpus, active, run, job) {
                     Readiness::Wait => return None,
                     Readiness::Start(granted) => lease = granted,
                 }
@@ -142,6 +152,9 @@ impl Agent<'_> {
                     self.submissions.entry(key).and_modify(|active| active.unrecorded.push(event));
                 }
                 Action::Stop(run) => stops.push(run),
+                Action::Flush(key) => {
+                    self.submissions.entry(key).and_modify(ActiveSubmission::flush_events);
+                }
             }
         }
         for (&key, active) in &mut self.submissions {
@@ -188,7 +201,8 @@ impl Agent<'_> {
         let Some(child) = free.min_by_key(|child| child.gpus != gpus) else { return };
         child.gpus.clone_from(&gpus);
         let (attempt, cores) = (start.attempt, start.cores.clone());
-        let command = StartRun { run: run.run, attempt, cores, gpus, slurm_share: None };
+        let settings = start.settings.clone();
+        let command = StartRun { run: run.run, attempt, cores, gpus, slurm_share: None, settings };
 
         active.unrecorded.push(self.queue.start(start, child.handle.id().clone(), now));
         active.write_events();
@@ -238,16 +252,16 @@ fn try_reserve(
     gpus: &mut dyn Gpus,
     active: &mut ActiveSubmission,
     run: RunKey,
+    job: &Job,
 ) -> Readiness {
     if let Some(obstacle) = active.disk_obstacle() {
         active.halt(obstacle);
         return Readiness::Wait;
     }
     let submission = &active.submission;
-    let Some(job) = submission.job_of(run.run) else { return Readiness::Wait };
     // On a shared host the budget is not all there is to know. On one's own, the user knows best.
     if active.entry.host.is_some()
-        && let Some(memory) = job.resources.memory
+        && let Some(memory) = job.resources.memory.filter(|it| *it <= submission.capacity.memory)
         && ports.machine.free_memory().is_some_and(|free| free < memory)
     {
         active.waiting = Some(format!("waiting for {memory} of memory to be free"));
@@ -258,7 +272,14 @@ fn try_reserve(
         return Readiness::Start(None);
     }
     let wanted: Vec<_> = submission.capacity.gpus_for(job).collect();
-    match gpus.acquire(&(run.submission, job.name.clone()), &submission.user, count, &wanted) {
+    let request = GpuRequest {
+        person: &submission.user,
+        priority: job.priority,
+        count,
+        share: job.gpu.share,
+        wanted: &wanted,
+    };
+    match gpus.acquire(&(run.submission, job.name.clone()), request) {
         Ok(lease) => Readiness::Start(Some(lease)),
         Err(reason) => {
             active.waiting = Some(reason);

@@ -36,8 +36,7 @@ impl Agent<'_> {
                 active.probe_disk();
             }
         }
-        // Others write about a local submission only to abandon a run, and that can wait.
-        self.read_others(|active| caller.is_none() || active.role != Role::Alone);
+        self.read_others(|_| true);
     }
 
     /// Reads what the client and other hosts have written about some submissions.
@@ -45,6 +44,9 @@ impl Agent<'_> {
         for (&key, active) in self.submissions.iter_mut().filter(|(_, active)| is_due(active)) {
             // What cannot be read now is read the next time.
             let events = active.others.read_new().unwrap_or_default();
+            for event in &events {
+                active.submission.amend(&event.kind);
+            }
             if !events.is_empty() {
                 self.queue.apply_foreign_events(key, &events, self.ports.now());
             }

@@ -125,9 +125,10 @@ impl<'a> Agent<'a> {
                 runs.retain(|&run| self.claim(run));
                 self.queue.cancel(runs, self.ports.now());
             }
-            Call::HandBack { store, ledger_refs } => {
-                for run in self.keys(store, ledger_refs) {
-                    self.queue.hand_back(run, self.ports.now());
+            Call::HandBack { store, ledger_refs, fetched } => {
+                for key in self.keys(store, ledger_refs) {
+                    let attempts = fetched.get(&key.run).copied().unwrap_or(0);
+                    self.queue.hand_back(key, attempts, self.ports.now());
                 }
             }
             Call::Report | Call::Watch { .. } => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use labq_core::recovery::{self, AttemptsOnDisk};
 use labq_core::remote::Role;
-use labq_core::run::{Event, EventKind, Exit, RunProgress};
+use labq_core::run::{Event, Exit, RunProgress};
 use labq_store::{Result, claims};
 
 use super::active_submission::ActiveSubmission;
@@ -39,9 +39,10 @@ pub fn catch_up(active: &mut ActiveSubmission, progress: &mut [RunProgress]) -> 
         return Ok(());
     }
     let (submission, at) = (active.host_submission()?, active.ports.now());
-    let is_unplaced = |run: u32| progress.get(run as usize).is_some_and(|p| p.host.is_none());
+    let unplaced = (0..).zip(&*progress).filter(|(_, progress)| progress.host.is_none());
+    let turns = unplaced.map(|(run, progress)| (run, progress.turn + 1));
     let claimed = match &active.role {
-        Role::Claiming(me) => claims::held_by(&active.store, active.entry.number, me, is_unplaced)?,
+        Role::Claiming(me) => claims::held_by(&active.store, active.entry.number, me, turns)?,
         Role::Alone | Role::Assigned(_) => BTreeSet::new(),
     };
     for (run, progress) in (0..).zip(progress).filter(|(_, progress)| progress.state.is_live()) {
@@ -51,7 +52,7 @@ pub fn catch_up(active: &mut ActiveSubmission, progress: &mut [RunProgress]) -> 
             active.unrecorded.push(event);
         };
         if claimed.contains(&run) {
-            record(progress, EventKind::Placed { turn: 1, host: active.entry.host.clone() });
+            record(progress, progress.placed_on(active.entry.host.clone()));
         }
         if active.role.holds(progress) {
             let folders = RunFolders { submission: &submission, run };

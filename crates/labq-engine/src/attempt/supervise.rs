@@ -74,7 +74,11 @@ fn run_once(
             {
                 return Ok(exit);
             }
-            runner.run(attempt, start)
+            let revised = start.settings.clone().map(|settings| settings.applied_to(attempt.job));
+            match &revised {
+                Some(job) => runner.run(&Attempt { job, ..attempt.clone() }, start),
+                None => runner.run(attempt, start),
+            }
         }
         Commit::Lost => {
             let cut_off = Exit::because(ExitKind::Interrupted, "the machine stopped while it ran");

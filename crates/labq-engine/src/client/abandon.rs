@@ -88,6 +88,9 @@ fn abandon_runs_on(submission: &mut RemoteSubmission, host: &str) -> Result<usiz
             }
         }
         let count = changes.len();
+        if submission.kind().has_drive() && !submission.submission.amendments.gone.contains(host) {
+            changes.push((0, EventKind::Gone { host: host.to_owned() }));
+        }
         if submission.decide(changes)? == Commit::Won {
             return Ok(count);
         }

@@ -80,6 +80,7 @@ impl Exchange<'_> {
                 has_work: own.has_work_for(name),
                 cancel: own.cancelling.iter().copied().filter(may_cancel).collect(),
                 hand_back: state.revocations.clone(),
+                fetched: own.fetched_attempts(&state.revocations),
                 wants_gpus: options.wants_gpus,
                 steps: own.next_steps(),
                 secrets: self.ports.machine.secrets(&secrets),

@@ -15,6 +15,7 @@ mod ownership;
 mod poll_report;
 mod remote;
 mod remote_submission;
+mod revise;
 mod submit;
 mod sync;
 
@@ -38,7 +39,7 @@ pub use ownership::folder_identity;
 pub use poll_report::{PollReport, SubmissionOnHost, Unreachable};
 pub use remote::{Fetch, RemoteTargets};
 pub use remote_submission::RemoteSubmission;
-pub use submit::{awaited_parents, parent_results, waits_for};
+pub use submit::{avoided_hosts, awaited_parents, parent_results, waits_for};
 
 /// Whether a submission's runs are on this machine or on others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

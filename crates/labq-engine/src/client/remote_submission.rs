@@ -160,6 +160,11 @@ impl RemoteSubmission {
     pub fn refresh(&mut self) -> Result<usize> {
         let mut changes = 0;
         for event in self.reader.read_new()? {
+            if self.submission.amend(&event.kind)
+                && let Some(remote) = &self.submission.remote
+            {
+                self.remote.clone_from(remote);
+            }
             let Some(progress) = self.progress.get_mut(event.run as usize) else { continue };
             if matches!(event.kind, EventKind::Abandoned { .. }) {
                 self.late.entry(event.run).or_insert_with(|| progress.clone());
@@ -173,6 +178,12 @@ impl RemoteSubmission {
         let is_unheeded = |run: &RunProgress| run.state.is_live() && !run.cancel_requested;
         self.cancelling.retain(|&run| self.progress.get(run as usize).is_some_and(is_unheeded));
         Ok(changes)
+    }
+
+    /// How many attempts have been downloaded of each of these runs that has had any.
+    pub fn fetched_attempts(&self, runs: &[u32]) -> BTreeMap<u32, u32> {
+        let fetched = |&run: &u32| Some((run, self.progress.get(run as usize)?.fetched));
+        runs.iter().filter_map(fetched).filter(|&(_, attempts)| attempts > 0).collect()
     }
 
     pub fn decision_count(&self) -> u32 {
@@ -286,7 +297,7 @@ impl RemoteSubmission {
 
     /// The hosts that a run would fit, and that are not gone.
     pub fn hosts_for(&self, run: u32) -> impl Iterator<Item = (&String, &HostSyncState)> {
-        let job = self.submission.job_of(run);
+        let job = self.submission.revised_job(run, self.submission.latest_revision(run));
         let fits = move |host_setup: &&HostSetup| {
             self.kind() == TargetKind::Cluster
                 || job.is_some_and(|job| host_setup.capacity.fits(job))

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use labq_core::UserError;
+use labq_core::health::Health;
 use labq_core::inventory::{Inventory, RunRef};
 use labq_core::pipeline::{AwaitedParent, PARENT_LINKS};
 use labq_core::run::{LedgerRef, RunId, State};
@@ -59,6 +60,29 @@ impl Client {
         }
         Ok(commit)
     }
+}
+
+/// Those of one job's runs that have failed on a host of `target` that was set aside, each with that
+/// host. The runs are given with their indexes in the new submission.
+pub fn avoided_hosts<'a>(
+    state: &ProjectState,
+    target: &str,
+    runs: impl Iterator<Item = (u32, &'a PlannedRun)>,
+) -> BTreeMap<u32, String> {
+    let mut set_aside: BTreeMap<u32, Vec<String>> = BTreeMap::new();
+    let mut avoided_by = |run: &PlannedRun| {
+        let found = state.inventory.get(&run.id)?;
+        let (host, _) = found.run.progress.errors().last()?;
+        let number = found.run.ledger_ref()?.submission;
+        let hosts = set_aside.entry(number).or_insert_with(|| {
+            let all = state.inventory.runs_of(found.job).map(|other| other.run);
+            let own = all.filter(|run| run.ledger_ref().is_some_and(|it| it.submission == number));
+            Health::of(own.map(|run| &run.progress)).set_aside().map(str::to_owned).collect()
+        });
+        let is_here = found.run.origin.target.as_deref() == Some(target);
+        (is_here && hosts.iter().any(|other| other == host)).then(|| host.to_owned())
+    };
+    runs.filter_map(|(index, run)| Some((index, avoided_by(run)?))).collect()
 }
 
 /// The live runs that `job` must wait for on `target`, among those of the jobs that it comes after.

@@ -135,7 +135,7 @@ impl RemoteSync {
     fn decide(&mut self, balance: Balance) -> Result<usize> {
         let mut news = 0;
         for number in self.submissions.keys().copied().collect::<Vec<_>>() {
-            let Assignment { mut changes, revocations: recalls } =
+            let Assignment { mut changes, revocations, mut evictions } =
                 self.assign(&self.submissions[&number]);
             let Some(submission) = self.submissions.get_mut(&number) else { continue };
             // Elsewhere a run can start without being placed, so only its target can cancel it.
@@ -151,10 +151,13 @@ impl RemoteSync {
             // If another command was quicker, its decision is as good.
             let _ = submission.decide(changes)?;
             if balance == Balance::MoveToIdle {
-                news += recalls.len();
-                for (host, runs) in recalls {
-                    submission.hosts.entry(host).or_default().revocations = runs;
+                for (host, runs) in revocations {
+                    evictions.entry(host).or_default().extend(runs);
                 }
+            }
+            news += evictions.len();
+            for (host, runs) in evictions {
+                submission.hosts.entry(host).or_default().revocations = runs;
             }
         }
         Ok(news)

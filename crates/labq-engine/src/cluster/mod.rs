@@ -8,6 +8,7 @@ mod notifications;
 mod queue_snapshot;
 mod reconcile;
 mod repair;
+mod steering;
 mod submission;
 mod submissions;
 mod submit;

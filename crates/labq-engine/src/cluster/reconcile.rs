@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use labq_core::run::{EventKind, Exit, ExitKind};
 use labq_core::slurm::listing::{JobListing, JobState, array_of};
+use labq_core::slurm::priority;
 use labq_core::slurm::scaling::{ScaleAction, Upstream};
 use labq_core::text::one_line;
 use labq_store::cluster::ArrayFlag;
@@ -114,6 +115,9 @@ impl Reconciler<'_> {
         let outcome = numbers.iter().try_for_each(|&number| self.reconcile_submission(number));
         self.scheduler.cancel_pending(&self.spare_arrays);
         self.scheduler.cancel(&Vec::from_iter(self.unresponsive));
+        if priority::is_contested(&self.snapshot.listing) {
+            self.scheduler.order_by_priority();
+        }
         outcome?;
         // Callers repeat a reconciling that was cut short, and would otherwise never stop.
         self.snapshot.is_cut_short &= self.has_acted;
@@ -154,6 +158,7 @@ impl Reconciler<'_> {
             }
         }
         self.enforce_cancels(submission)?;
+        submission.steer_waiting_workers(self.scheduler, &self.snapshot.listing)?;
         for group in 0..submission.plan.groups.len() {
             if self.scale(submission, group)? == Pass::Incomplete {
                 return Ok(Pass::Incomplete);
@@ -201,6 +206,11 @@ impl Reconciler<'_> {
             if self.end_queued(submission, group, &blocked)? == Pass::Incomplete {
                 return Ok(Pass::Incomplete);
             }
+        }
+        if let Some(exit) = submission.too_many_failures(group)
+            && self.end_queued(submission, group, &EventKind::Dropped { exit })? == Pass::Incomplete
+        {
+            return Ok(Pass::Incomplete);
         }
         let listing = &self.snapshot.listing;
         let follows = submission.plan.groups[group].follows;

@@ -21,7 +21,7 @@ fn purged() -> Exit {
 fn unknown_start(attempt: u32) -> EventKind {
     let supervisor = ProcessId { boot: String::new(), pid: 0, start: 0 };
     let allocation = Allocation { id: "unknown".into(), restarts: 0, node: String::new() };
-    let placement = Placement { supervisor, cores: Vec::new(), allocation: Some(allocation) };
+    let placement = Placement { allocation: Some(allocation), ..Placement::under(supervisor) };
     EventKind::Started { attempt, placement }
 }
 

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use labq_core::revision::Tier;
 use labq_core::run::{EventKind, Exit, ExitKind, RunId, State};
 use labq_core::slurm::exit::{classify_exit, infer_exit};
 use labq_core::slurm::listing::{JobListing, JobState};
 use labq_core::slurm::scaling::GroupState;
-use labq_core::slurm::{Allocation, ClusterPlan, WorkerGroup};
+use labq_core::slurm::{Allocation, ClusterPlan, WorkerGroup, WorkerSpec};
 use labq_core::submission::Entry;
 use labq_store::cluster::{self, ArrayRegistry, Recovery, RunLog};
 use labq_store::ports::Commit;
@@ -24,7 +25,12 @@ const MOST_EXTRA_ATTEMPTS: u32 = 50;
 #[derive(Debug)]
 pub struct ClusterSubmission {
     pub on_host: HostSubmission,
+    /// Its groups and specs go on with those of the later tiers, and of the revisions so far.
     pub plan: ClusterPlan,
+    /// For each group, its tier and the position of its spec.
+    pub(super) tiers: Vec<(Tier, usize)>,
+    /// How many decisions of the client log have been read.
+    pub(super) decisions: u32,
     pub run_log: RunLog,
     pub arrays: ArrayRegistry,
 }
@@ -68,7 +74,8 @@ impl ClusterSubmission {
             return Err(damaged());
         };
         let remote = submission.remote.clone().ok_or_else(damaged)?;
-        let (plan, login) = remote.cluster.zip(remote.host_setups.first()).ok_or_else(damaged)?;
+        let (mut plan, login) =
+            remote.cluster.zip(remote.host_setups.first()).ok_or_else(damaged)?;
         let jobs = submission.jobs.len();
         let is_astray =
             |group: &WorkerGroup| group.job >= jobs || group.follows >= Some(plan.groups.len());
@@ -76,12 +83,18 @@ impl ClusterSubmission {
             return Err(damaged());
         }
         let host = Some(login.name());
-        Ok(Self {
+        let later_tiers = std::mem::take(&mut plan.tiers);
+        let mut opened = Self {
+            tiers: plan.groups.iter().map(|group| (Tier::default(), group.job)).collect(),
+            decisions: 0,
             run_log: RunLog::read(store, number, submission.run_count())?,
             on_host: HostSubmission::new(ports.work_folders, store, number, *submission, host)?,
             arrays: ArrayRegistry::read(store, number)?,
             plan,
-        })
+        };
+        opened.add_tiers(0, later_tiers)?;
+        opened.read_revisions()?;
+        Ok(opened)
     }
 
     pub fn store(&self) -> &Store {
@@ -105,20 +118,28 @@ impl ClusterSubmission {
         self.run_log.progress(self.all_runs()).iter().all(|progress| !progress.state.is_live())
     }
 
+    /// The spec of the workers of the group at some position.
+    pub fn spec(&self, group: usize) -> &WorkerSpec {
+        &self.plan.worker_specs[self.tiers[group].1]
+    }
+
     /// The state of the group at some position, going by a listing.
     pub fn group_state<'a>(&'a self, position: usize, listing: &'a JobListing) -> GroupState<'a> {
         let group = &self.plan.groups[position];
         GroupState {
             cluster: &self.plan,
             group,
-            spec: &self.plan.worker_specs[group.job],
+            spec: self.spec(position),
+            tier: self.tiers[position].0,
+            job: &self.on_host.submission.jobs[group.job].job,
+            amendments: &self.on_host.submission.amendments,
             progress: self.run_log.progress(group.runs.clone()),
             arrays: self.arrays.of(position),
             listing,
         }
     }
 
-    /// The comment of a group's next job array.
+    /// What tells a group's next job array from all others.
     pub fn next_token(&self, group: usize) -> String {
         format!("{}{group}-{}", self.token_prefix(), self.arrays.next_number(group))
     }
@@ -128,12 +149,16 @@ impl ClusterSubmission {
         format!("labq-{}-", self.on_host.submission.token)
     }
 
-    /// Writes the batch script of a job and returns its path. One that is there is kept, since the
+    /// Writes the batch script of a group and returns its path. One that is there is kept, since the
     /// user may have mended it.
-    pub fn write_script(&self, scheduler: &dyn Scheduler, position: usize) -> Result<PathBuf> {
+    pub fn write_script(&self, scheduler: &dyn Scheduler, group: usize) -> Result<PathBuf> {
         let HostSubmission { store, number, submission, .. } = &self.on_host;
-        let (spec, job) = (&self.plan.worker_specs[position], &submission.jobs[position].job);
-        let path = cluster::folder(store, *number).join(format!("{}.sh", job.name));
+        let (spec, job) = (self.spec(group), &submission.jobs[self.plan.groups[group].job].job);
+        let name = match self.tiers[group] {
+            (tier, _) if tier == Tier::default() => format!("{}.sh", job.name),
+            (_, position) => format!("{}.{position}.sh", job.name),
+        };
+        let path = cluster::folder(store, *number).join(name);
         if !store.fs().exists(&path) {
             let (binary, logs) = (&self.plan.binary, &self.logs());
             let paths = ScriptPaths { binary, store: store.root(), number: *number, logs };
@@ -157,7 +182,7 @@ impl ClusterSubmission {
         mut may_go_on: impl FnMut() -> bool,
     ) -> Result<Commit> {
         let (runs, clock) = (self.plan.groups[group].runs.clone(), self.store().clock());
-        for run in self.run_log.with_state(runs, State::Queued).collect::<Vec<_>>() {
+        for run in self.members(group, runs, State::Queued).collect::<Vec<_>>() {
             if !may_go_on() || self.run_log.commit(run, kind.clone(), clock.now())? == Commit::Lost
             {
                 return Ok(Commit::Lost);
@@ -190,7 +215,7 @@ impl ClusterSubmission {
         let attempt = self.on_host.attempt(run, number)?;
         let has_saved = || attempt.resume_dir().map(|resume_dir| resume_dir.has_saved());
         let mut exit = classify_exit(exit, has_saved, had_whole_segment);
-        let mut again = progress.gets_another_attempt(exit.kind, attempt.job.retries)
+        let mut again = self.on_host.submission.gets_another_attempt(run, progress, &exit)
             && !self.run_log.cancel_requests()?.contains(&run);
         if exit.kind == ExitKind::Stalled && !again {
             exit.cause = Some(stalled(&attempt));

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 
 use labq_core::slurm::listing::ListedJob;
+use labq_core::slurm::priority;
 use labq_core::slurm::scaling::JobArray;
 use labq_core::text::one_line;
 use labq_store::Result;
@@ -33,6 +34,10 @@ pub struct ArraySubmitter<'a> {
     is_barred: bool,
 }
 
+fn has_token(job: &ListedJob, token: &str) -> bool {
+    priority::read_comment(&job.comment).is_some_and(|(own, _)| own == token)
+}
+
 /// Registers an array that the scheduler took though nobody has heard so, if the listing has one.
 pub fn adopt(
     submission: &mut ClusterSubmission,
@@ -40,7 +45,7 @@ pub fn adopt(
     snapshot: &QueueSnapshot,
 ) -> Result<SubmitOutcome> {
     let (token, listing) = (submission.next_token(group), &snapshot.listing);
-    let Some(found) = listing.0.iter().find(|job| job.comment == token) else {
+    let Some(found) = listing.0.iter().find(|job| has_token(job, &token)) else {
         return Ok(SubmitOutcome::NotSubmitted);
     };
     let (id, number) = (found.array().to_owned(), submission.arrays.next_number(group));
@@ -82,8 +87,10 @@ impl<'a> ArraySubmitter<'a> {
             return Ok(SubmitOutcome::NotSubmitted);
         }
         let mut workers = wanted.min(snapshot.room.map_or(u32::MAX, |room| room.saturating_mul(2)));
+        let comment =
+            priority::comment(&submission.next_token(group), submission.job(group).priority);
         let id = loop {
-            match self.call_scheduler(submission, group, workers, after)? {
+            match self.call_scheduler(submission, group, workers, after, &comment)? {
                 Ok(id) => break id,
                 Err(SubmitError::TooManyJobs(_)) if workers > 1 => {
                     workers /= 2;
@@ -105,11 +112,12 @@ impl<'a> ArraySubmitter<'a> {
         if submission.arrays.register(array)? == Commit::Lost {
             return Ok(SubmitOutcome::Duplicate(id));
         }
-        let cap = submission.plan.worker_specs[submission.plan.groups[group].job].job_cap.as_ref();
+        let cap = submission.spec(group).job_cap.as_ref();
         let pending = |index| ListedJob {
             route: cap.map(|cap| cap.route.clone()).unwrap_or_default(),
             id: format!("{id}_{index}"),
             state: "PENDING".into(),
+            comment: comment.clone(),
             ..ListedJob::default()
         };
         snapshot.listing.0.extend((0..workers).map(pending));
@@ -118,20 +126,23 @@ impl<'a> ArraySubmitter<'a> {
 
     fn call_scheduler(
         &mut self,
-        submission: &ClusterSubmission,
+        submission: &mut ClusterSubmission,
         position: usize,
         workers: u32,
         after: &[String],
+        comment: &str,
     ) -> Result<Result<String, SubmitError>> {
+        let excluded = &submission.excluded_nodes(position)?.unwrap_or_default();
         let (group, clock) = (&submission.plan.groups[position], submission.store().clock());
         let request = ArrayRequest {
-            script: &submission.write_script(self.scheduler, group.job)?,
+            script: &submission.write_script(self.scheduler, position)?,
             arguments: &[position.to_string(), submission.arrays.next_number(position).to_string()],
             group,
-            spec: &submission.plan.worker_specs[group.job],
+            spec: submission.spec(position),
             workers,
             after,
-            token: &submission.next_token(position),
+            comment,
+            excluded,
         };
         if let Some(next_call) = self.next_call {
             clock.sleep(next_call.time_left());
@@ -160,7 +171,7 @@ impl<'a> ArraySubmitter<'a> {
             SubmitError::NoAnswer(words) => {
                 let token = submission.next_token(group);
                 let listed = self.scheduler.list_jobs().unwrap_or_default().0;
-                snapshot.listing.0.extend(listed.into_iter().filter(|job| job.comment == token));
+                snapshot.listing.0.extend(listed.into_iter().filter(|job| has_token(job, &token)));
                 if adopt(submission, group, snapshot)? == SubmitOutcome::Submitted {
                     return Ok(SubmitOutcome::Submitted);
                 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use labq_core::budget::FreeResources;
 use labq_core::env::Vars;
@@ -71,17 +72,23 @@ pub trait TrackedFolder: Debug {
 /// A submission in an agent's queue, and the name of one of its jobs.
 pub type JobKey = (SubmissionKey, String);
 
+/// What a run needs of this machine's GPUs.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct GpuRequest<'a> {
+    pub person: &'a str,
+    /// It orders that person's own requests.
+    pub priority: i32,
+    pub count: u32,
+    /// The part of its one GPU that it takes, if it shares that.
+    pub share: Option<f64>,
+    /// The GPUs that would do.
+    pub wanted: &'a [&'a Gpu],
+}
+
 /// This machine's GPUs, which all of its users share.
 pub trait Gpus {
-    /// Leases `count` of the `wanted` GPUs, or says why not yet. A job keeps its place in line by
-    /// asking again soon.
-    fn acquire(
-        &mut self,
-        job: &JobKey,
-        person: &str,
-        count: u32,
-        wanted: &[&Gpu],
-    ) -> Result<Lease, String>;
+    /// Leases GPUs, or says why not yet. A job keeps its place in line by asking again soon.
+    fn acquire(&mut self, job: &JobKey, request: GpuRequest<'_>) -> Result<Lease, String>;
 
     /// Takes the jobs out of line that have not asked since the last call.
     fn forget_silent_jobs(&mut self);
@@ -95,6 +102,15 @@ pub trait Gpus {
 pub struct Lease {
     pub gpus: Vec<Gpu>,
     /// The GPUs are free when the last copies of these are closed.
+    pub handles: Vec<OwnedFd>,
+    pub share: Option<Arc<GpuShare>>,
+}
+
+/// One run's part of a leased GPU. That part is taken for as long as this lives.
+#[derive(Debug)]
+pub struct GpuShare {
+    pub size: f64,
+    /// Copies of the lease's handles, for the next run that joins.
     pub handles: Vec<OwnedFd>,
 }
 

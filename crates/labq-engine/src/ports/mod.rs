@@ -22,7 +22,7 @@ use labq_store::ports::{Clock, Deadline, Fs, System};
 use labq_store::{Result, Store};
 
 use crate::attempt::WorkFolders;
-pub use machine::{Gpus, JobKey, Lease, Lock, Machine, TrackedFolder};
+pub use machine::{GpuRequest, GpuShare, Gpus, JobKey, Lease, Lock, Machine, TrackedFolder};
 pub use processes::{Pressure, Processes, Signal, Supervisor, SupervisorLaunch, Supervisors};
 pub use scheduler::{ArrayRequest, Scheduler, ScriptPaths, SubmitError, WorkerJob};
 

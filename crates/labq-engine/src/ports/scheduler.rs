@@ -32,6 +32,14 @@ pub trait Scheduler {
     /// Cancels these jobs. A failure is not reported.
     fn cancel(&self, jobs: &[String]);
 
+    /// Keeps the waiting workers of these arrays off these nodes, and off no others. A failure is
+    /// not reported.
+    fn exclude_nodes(&self, arrays: &[String], nodes: &[String]);
+
+    /// Puts the user's waiting arrays in the order of the priorities in their comments. A failure is
+    /// not reported.
+    fn order_by_priority(&self);
+
     /// Whether a job that is being ended has reached its time limit. It must answer in seconds.
     fn has_hit_limit(&self, job: &str) -> bool;
 
@@ -64,7 +72,9 @@ pub struct ArrayRequest<'a> {
     /// The arrays that must end first, however they end.
     pub after: &'a [String],
     /// The array's comment, by which it is found if the scheduler's answer is lost.
-    pub token: &'a str,
+    pub comment: &'a str,
+    /// The nodes on which its workers must not start.
+    pub excluded: &'a [String],
 }
 
 /// Why the scheduler gave no job id, each with its own words.

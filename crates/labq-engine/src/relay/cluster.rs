@@ -35,6 +35,7 @@ impl Relay<'_> {
         let is_closed = Milestone::Closed.is_reached(store, number);
         let mut snapshot = QueueSnapshot::latest(store, cluster.as_deref());
         let is_urgent = !request.cancel.is_empty()
+            || request.decisions.iter().any(|it| client_log::revisions(it).next().is_some())
             || submission.is_finished()
             || (!is_reconciled && !snapshot.warnings.contains_key(&number));
         if !is_closed && (is_urgent || snapshot.is_old(submission.plan.poll, ports.now())) {

@@ -81,7 +81,8 @@ impl Relay<'_> {
         }
         if !request.hand_back.is_empty() {
             let (store, ledger_refs) = (store.root().to_owned(), refs(&request.hand_back));
-            report = Some(self.agent.call(Call::HandBack { store, ledger_refs })?);
+            let fetched = request.fetched.clone();
+            report = Some(self.agent.call(Call::HandBack { store, ledger_refs, fetched })?);
         }
 
         let free = self.ports.machine.free_resources(request.wants_gpus);

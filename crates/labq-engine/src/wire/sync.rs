@@ -1,5 +1,6 @@
 //! The requests with which a client hands a submission to a host, and hears how its runs go.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -58,6 +59,9 @@ pub struct SyncRequest {
     pub cancel: Vec<u32>,
     #[serde(rename = "give_up")]
     pub hand_back: Vec<u32>,
+    /// How many attempts the client has of each of those runs that has had any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fetched: BTreeMap<u32, u32>,
     #[serde(rename = "wants_cards")]
     pub wants_gpus: bool,
     /// On a cluster, which has no journals: unfinished runs, each with the first step to be sent.

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::gpu::{Gpu, Waiter, gpus_to_take};
-use labq_engine::ports::{Gpus, JobKey, Lease};
+use labq_engine::ports::{GpuRequest, Gpus, JobKey, Lease};
 use rustix::io::FdFlags;
 
 use super::lease_table::{self, LeaseTable};
+use super::shares::SharedGpu;
 use super::smi::{self, GpuQuery};
 
 /// How old a snapshot may be while waiting.
@@ -62,8 +63,10 @@ impl GpuSnapshot {
 }
 
 /// One place in the line for GPUs.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Wait {
+    person: String,
+    priority: i32,
     since: i64,
     /// The waiter as last announced, when that was, and the handle of its lease record.
     announcement: Option<(Waiter, Instant, Option<OwnedFd>)>,
@@ -75,37 +78,30 @@ struct Wait {
 pub struct GpuAllocator<Key> {
     snapshot: Option<GpuSnapshot>,
     waits: HashMap<Key, Wait>,
+    shared: Vec<SharedGpu>,
 }
 
 impl<Key> Default for GpuAllocator<Key> {
     fn default() -> Self {
-        Self { snapshot: None, waits: HashMap::new() }
+        Self { snapshot: None, waits: HashMap::new(), shared: Vec::new() }
     }
 }
 
 impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
-    /// Takes `count` of the `wanted` GPUs, or else says why not yet. Ask again soon, to keep the
-    /// place in line.
-    pub fn acquire(
-        &mut self,
-        key: &Key,
-        person: &str,
-        count: u32,
-        wanted: &[&Gpu],
-    ) -> Result<Lease, String> {
-        let new = || Wait {
-            since: Timestamp::now().as_microsecond(),
-            announcement: None,
-            was_asked: true,
-        };
-        let wait = self.waits.entry(key.clone()).or_insert_with(new);
-        wait.was_asked = true;
-        let me = Waiter {
-            person: lease_table::short_name(person),
-            since: wait.since,
-            count,
-            gpus: Vec::new(),
-        };
+    /// Takes GPUs, or else says why not yet. Ask again soon, to keep the place in line.
+    pub fn acquire(&mut self, key: &Key, request: GpuRequest<'_>) -> Result<Lease, String> {
+        let GpuRequest { person, count, share, wanted, .. } = request;
+        let since = self.place_in_line(key, request);
+        let me = Waiter { person: lease_table::short_name(person), since, count, gpus: Vec::new() };
+        let cannot_lease = |error| format!("cannot lease a GPU: {error}");
+        if let Some(size) = share
+            && let Some(shared) = self.gpu_to_join(&me, size, request)
+        {
+            let lease = shared.join(size).map_err(cannot_lease)?;
+            self.waits.remove(key);
+            return Ok(lease);
+        }
+        let wait = self.waits.entry(key.clone()).or_default();
         let is_wanted = |gpu: &Gpu| wanted.iter().any(|wanted| wanted.uuid == gpu.uuid);
 
         let snapshot = self.snapshot.get_or_insert_with(|| GpuSnapshot::take(&[]));
@@ -125,12 +121,64 @@ impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
 
         let mut handles = Vec::new();
         for gpu in &gpus {
-            let held = lease_table::hold(gpu, person)
-                .map_err(|error| format!("cannot lease a GPU: {error}"))?;
+            let held = lease_table::hold(gpu, person).map_err(cannot_lease)?;
             handles.extend(held.ok_or("another user was quicker to take a GPU")?);
         }
         self.waits.remove(key);
-        Ok(Lease { gpus, handles })
+        if let (Some(size), [gpu]) = (share, &gpus[..])
+            && !gpu.is_exclusive
+        {
+            let opened = SharedGpu::open(gpu.clone(), person, size, &handles);
+            let (shared, lease) = opened.map_err(cannot_lease)?;
+            self.shared.push(shared);
+            return Ok(lease);
+        }
+        Ok(Lease { gpus, handles, share: None })
+    }
+
+    /// Returns since when a request counts as waiting. It trades places with the same person's
+    /// earliest request of a lower priority, which costs other people nothing.
+    fn place_in_line(&mut self, key: &Key, request: GpuRequest<'_>) -> i64 {
+        let GpuRequest { person, priority, .. } = request;
+        let mut own = self.waits.remove(key).unwrap_or_else(|| Wait {
+            since: Timestamp::now().as_microsecond(),
+            person: person.to_owned(),
+            ..Wait::default()
+        });
+        (own.priority, own.was_asked) = (priority, true);
+        let lower =
+            self.waits.values_mut().filter(|it| it.person == person && it.priority < priority);
+        if let Some(other) = lower.min_by_key(|other| other.since).filter(|it| it.since < own.since)
+        {
+            std::mem::swap(&mut own.since, &mut other.since);
+            other.announcement = None;
+        }
+        self.waits.entry(key.clone()).or_insert(own).since
+    }
+
+    /// Returns a GPU of this person's that has room for a share. Once it has been filled, it takes
+    /// more only while they would get it again if it were free. So it drains when it is another's turn.
+    fn gpu_to_join(
+        &mut self,
+        me: &Waiter,
+        size: f64,
+        request: GpuRequest<'_>,
+    ) -> Option<&mut SharedGpu> {
+        self.shared.retain(SharedGpu::is_held);
+        let gpus = &self.snapshot.as_ref()?.gpus;
+        let would_get_again = |gpu: &Gpu| {
+            let table = LeaseTable::read(gpus);
+            let others = gpus.iter().zip(&table.holders).filter(|(it, _)| it.uuid != gpu.uuid);
+            let holders = others.filter_map(|(_, holder)| Some(holder.as_ref()?.person.as_str()));
+            let me = Waiter { gpus: vec![gpu.index], ..me.clone() };
+            gpus_to_take(&me, &table.waiters, &Vec::from_iter(holders), &[gpu.index]).is_some()
+        };
+        self.shared.iter_mut().find(|shared| {
+            shared.person == request.person
+                && request.wanted.iter().any(|gpu| gpu.uuid == shared.gpu.uuid)
+                && shared.has_room_for(size)
+                && (shared.is_within_turn(size) || would_get_again(&shared.gpu))
+        })
     }
 
     /// Returns why no GPU can be leased until somebody repairs the driver, if that is so.
@@ -140,14 +188,8 @@ impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
 }
 
 impl Gpus for GpuAllocator<JobKey> {
-    fn acquire(
-        &mut self,
-        job: &JobKey,
-        person: &str,
-        count: u32,
-        wanted: &[&Gpu],
-    ) -> Result<Lease, String> {
-        GpuAllocator::acquire(self, job, person, count, wanted)
+    fn acquire(&mut self, job: &JobKey, request: GpuRequest<'_>) -> Result<Lease, String> {
+        GpuAllocator::acquire(self, job, request)
     }
 
     fn forget_silent_jobs(&mut self) {

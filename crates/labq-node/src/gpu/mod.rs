@@ -2,6 +2,7 @@
 
 mod allocator;
 mod lease_table;
+mod shares;
 mod smi;
 
 pub use allocator::{GpuAllocator, spawn_sharing};

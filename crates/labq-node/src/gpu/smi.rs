@@ -219,8 +219,9 @@ pub fn parse(listed: &str, processes: &str) -> Result<GpuQuery, String> {
             let memory = if is_unified { Some(Size(sys::usable_memory())) } else { size(total) };
             let (uuid, name) = (uuid.clone(), name.clone());
             found.driver = Some(driver.clone());
+            let is_exclusive = mode.starts_with("Exclusive");
             found.gpus.push(GpuState {
-                gpu: Gpu { index, uuid, name, memory, capability: None, needs_uuid },
+                gpu: Gpu { index, uuid, name, memory, capability: None, needs_uuid, is_exclusive },
                 used: size(used),
                 used_by_desktop: None,
                 utilization: utilization.parse().ok(),

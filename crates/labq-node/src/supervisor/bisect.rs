@@ -113,6 +113,10 @@ impl Bisector<'_, '_> {
                     files::remove(&fault_file)?;
                     bisection.record(Ok(()));
                 }
+                // With more memory, all of the files may be fine.
+                _ if exit.is_out_of_memory && !attempt.job.escalation.memory.is_empty() => {
+                    return Ok(exit);
+                }
                 ExitKind::Error => bisection.record(Err(self.failure(names, &exit, &mark)?)),
                 _ => return Ok(exit),
             }

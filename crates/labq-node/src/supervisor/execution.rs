@@ -255,6 +255,20 @@ impl<'a> Execution<'a> {
         options
     }
 
+    /// Returns the folders that take the attempt's log, its metrics and its files.
+    fn output_folders(&self) -> Vec<PathBuf> {
+        let Attempt { job, folder, host_submission, .. } = self.attempt;
+        let HostSubmission { submission, .. } = host_submission;
+        let mut folders = vec![folder.path().to_owned(), self.folders.out.clone()];
+        // In the project's own folder, other runs write too.
+        folders.extend(submission.code.snapshot.as_ref().map(|_| self.folders.work.clone()));
+        let is_writable =
+            |name: &&String| submission.datasets.get(*name).is_some_and(|it| it.writable);
+        let writable = job.data.iter().filter(is_writable);
+        folders.extend(writable.filter_map(|name| submission.data.get(name).cloned()));
+        folders
+    }
+
     /// Returns a monitor for the attempt's processes, with its time limits as of now.
     pub fn monitor(&self) -> ProcessMonitor<'a> {
         let attempt = self.attempt;
@@ -273,6 +287,12 @@ impl<'a> Execution<'a> {
                 Seconds((left.0 - suspension::elapsed(self.requested_at).as_secs_f64()).max(0.0))
             }),
             trial: attempt.job.scale_trial.as_ref().map(|trial| trial.length),
+            // One node may be silent. The supervisor watches them all together.
+            stall: attempt
+                .job
+                .stall
+                .filter(|_| self.part.is_none())
+                .map(|limit| (limit, self.output_folders())),
             is_under_slurm: slurm_share.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
             exit_file: self.exit_file(),

@@ -16,6 +16,8 @@ use regex::bytes::RegexSet;
 use super::monitor::{ProcessOutcome, killed_by};
 use crate::log_lines::Mark;
 
+/// The exit code for `SIGKILL`, which is all that a program gets when the kernel wants its memory.
+const KILLED: i32 = 128 + 9;
 pub const QUOTED_LINES: usize = 5;
 
 /// Returns the exit of an attempt whose files could not all be moved to its folder. `kept` has the
@@ -135,6 +137,13 @@ pub fn from_output(
                 format!("it reached its time limit of {limit}; raise the job's `time`{next}");
             return Exit::because(ExitKind::Timeout, cause);
         }
+        ProcessOutcome::Silent(limit) => {
+            let cause = format!(
+                "it printed and wrote nothing for {limit}, which is its `stall`; if it was at \
+                 work, raise that"
+            );
+            return Exit::because(ExitKind::Error, cause);
+        }
         ProcessOutcome::Warned => {
             let cause = "it exited after the warning that its `time` was nearly up, so it may only \
                          have saved; `labq run` goes on from there";
@@ -172,6 +181,8 @@ pub fn from_output(
         let cause = format!("{what}: {shortage}; free some space, then `labq run`{said}");
         return failure(ExitKind::NoSpace, cause);
     }
+    let is_out_of_memory =
+        code == KILLED || error.as_ref().and_then(|it| it.code()) == Some("out-of-memory");
     let message = error.map(|error| error.message).or_else(|| said.clone()).unwrap_or_default();
     if message.contains("BdbQuit") {
         let advice =
@@ -191,7 +202,7 @@ pub fn from_output(
     if let Some(advice) = missing_path_advice(record, &message) {
         cause = format!("{cause}; {advice}");
     }
-    failure(ExitKind::Error, cause)
+    Exit { is_out_of_memory, ..failure(ExitKind::Error, cause) }
 }
 
 /// Takes the report of a shell command that has stopped at one of its steps.

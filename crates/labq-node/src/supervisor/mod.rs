@@ -21,6 +21,7 @@ mod run_resources;
 mod runner;
 mod sampler;
 mod shared_folder;
+mod stall;
 mod work_dirs;
 
 use std::io;

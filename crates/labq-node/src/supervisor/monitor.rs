@@ -11,6 +11,7 @@ use rustix::process::{Signal, WaitOptions, WaitStatus};
 use serde::{Deserialize, Serialize};
 
 use super::sampler::Sampler;
+use super::stall::StallWatch;
 use super::{Inbox, container_exit};
 use crate::leftovers::{self, LeftoverState, Leftovers};
 use crate::sys::{self, Process};
@@ -34,6 +35,8 @@ pub enum ProcessOutcome {
     LeftUnfinished(String),
     Cancelled,
     TimedOut(Seconds),
+    /// It has had no output for this long.
+    Silent(Seconds),
     /// The time of its Slurm job is up, and the run's own time is not.
     SegmentEnded,
     /// It exited after being told that its own time was nearly up.
@@ -77,6 +80,8 @@ pub struct ProcessMonitor<'a> {
     pub segment: Option<Seconds>,
     /// How long a trial of `labq scale` is to run.
     pub trial: Option<Seconds>,
+    /// The job's `stall`, with the folders in which output counts.
+    pub stall: Option<(Seconds, Vec<PathBuf>)>,
     pub is_under_slurm: bool,
     pub warning: Option<&'a Warning>,
     /// The file for the exit code of a program in a container. See [`container_exit`].
@@ -227,6 +232,11 @@ impl ProcessMonitor<'_> {
         own.into_iter().chain(segment).chain(trial).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
     }
 
+    /// Starts to watch for silence, if the job has a `stall`.
+    pub fn stall_watch(&self) -> Option<StallWatch> {
+        self.stall.clone().map(|(limit, folders)| StallWatch::new(limit, folders))
+    }
+
     /// Waits until the program exits or is interrupted.
     fn wait_for_program(
         &self,
@@ -279,6 +289,8 @@ impl ProcessMonitor<'_> {
             clock.deadline.as_ref().filter(|(at, _)| elapsed >= at.duration())
         {
             return Some(outcome.clone());
+        } else if let Some(limit) = clock.stall.as_mut().and_then(StallWatch::exceeded) {
+            return Some(ProcessOutcome::Silent(limit));
         } else if clock.warn_after.take_if(|at| elapsed >= at.duration()).is_some() {
             sampler.stop_helpers();
             clock.was_warned = self.warning.is_some_and(|warning| self.warn(warning, inbox));
@@ -309,6 +321,7 @@ struct Clock {
     deadline: Option<(Seconds, ProcessOutcome)>,
     warn_after: Option<Seconds>,
     was_warned: bool,
+    stall: Option<StallWatch>,
 }
 
 impl Clock {
@@ -318,14 +331,15 @@ impl Clock {
             .as_ref()
             .zip(monitor.warning)
             .map(|((span, _), warning)| Seconds(span.0 - warning.lead_within(*span).0));
-        Self { began: suspension::now(), deadline, warn_after, was_warned: false }
+        let stall = monitor.stall_watch();
+        Self { began: suspension::now(), deadline, warn_after, was_warned: false, stall }
     }
 
     fn until_next(&self) -> Duration {
         let next = self.warn_after.or(self.deadline.as_ref().map(|(span, _)| *span));
-        next.map_or(Duration::MAX, |span| {
-            span.duration().saturating_sub(suspension::elapsed(self.began))
-        })
+        let left = next.map(|span| span.duration().saturating_sub(suspension::elapsed(self.began)));
+        let look = self.stall.as_ref().map(StallWatch::until_next);
+        left.into_iter().chain(look).min().unwrap_or(Duration::MAX)
     }
 }
 

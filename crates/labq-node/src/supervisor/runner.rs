@@ -8,6 +8,7 @@ use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::UserError;
 use labq_core::run::{Exit, ProcessId};
+use labq_core::units::Size;
 use labq_engine::agent::LOST_SECRETS;
 use labq_engine::attempt::{self, Attempt, HostSubmission, fault};
 use labq_engine::messages::StartRun;
@@ -74,6 +75,8 @@ pub struct AttemptRunner {
     /// The project's folder, for a submission from this machine.
     project: Option<OpenFolder>,
     confined_to: Vec<u32>,
+    /// The `memory` of the latest attempt.
+    memory: Option<Size>,
     /// The jobs whose inputs have been seen.
     jobs_with_inputs: HashSet<String>,
 }
@@ -99,6 +102,7 @@ impl AttemptRunner {
                 None => OpenFolder::open(host_submission.store.root()),
             },
             confined_to: Vec::new(),
+            memory: None,
             jobs_with_inputs: HashSet::new(),
         }
     }
@@ -130,8 +134,14 @@ impl AttemptRunner {
         self.data_watch.take_if(|watch| watch.job != attempt.job.name);
         let data_watch = self.data_watch.get_or_insert_with(|| DataWatch::new(attempt));
         let has_same_data = data_watch.before_run()? == DataChange::Unchanged;
+        // A container's shared memory goes by the attempt's `memory`.
+        let memory = attempt.job.resources.memory;
+        let has_same_memory = std::mem::replace(&mut self.memory, memory) == memory;
         let is_reusable = |job_context: &JobContext| {
-            has_same_data && job_context.work == folders.work && job_context.has_same_packages()
+            has_same_data
+                && has_same_memory
+                && job_context.work == folders.work
+                && job_context.has_same_packages()
         };
         let job_context = match self.job_context.take().filter(is_reusable) {
             Some(job_context) => Some(job_context),

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use labq_core::budget::FreeResources;
 use labq_core::env::Vars;
-use labq_core::gpu::Gpu;
 use labq_core::remote::{HostSetup, SharedFs};
 use labq_core::run::ProcessId;
 use labq_core::submission::Submission;
 use labq_core::units::Size;
 use labq_engine::notification::NotifyRequest;
-use labq_engine::ports::{Gpus, JobKey, Lease, Lock, Machine, Pressure, Processes, Signal};
+use labq_engine::ports::{
+    GpuRequest, Gpus, JobKey, Lease, Lock, Machine, Pressure, Processes, Signal,
+};
 use labq_engine::submitter::Variables;
 use labq_store::ports::Clock;
 use labq_store::snapshot::Manifest;
@@ -182,7 +183,7 @@ impl Machine for Fake {
 }
 
 impl Gpus for Fake {
-    fn acquire(&mut self, _: &JobKey, _: &str, _: u32, _: &[&Gpu]) -> Result<Lease, String> {
+    fn acquire(&mut self, _: &JobKey, _: GpuRequest<'_>) -> Result<Lease, String> {
         unreachable!("no simulated job asks for a GPU");
     }
 

@@ -12,7 +12,9 @@ use labq_store::{FORMAT, Result};
 use super::{Fake, ports};
 use crate::checker::{CHECKPOINT, LARGE, OUTPUT};
 use crate::coverage::Counter;
-use crate::world::{self, Kind, Pid, is_on_drive, step};
+use crate::scenario::NAMES;
+use crate::submit::FIRST_MEMORY;
+use crate::world::{self, Kind, Pid, World, is_on_drive, step};
 
 /// How many checkpoints a run that resumes goes through.
 const EPOCHS: usize = 3;
@@ -49,7 +51,9 @@ pub fn start(attempt: &Attempt<'_>) -> Result<Pid> {
     }
     step("spawn", Path::new("a program"))?;
     let machine = world::with(|world| world.me().machine);
-    let pid = world::spawn(Kind::Program, machine, move || drop(run(number, &out, epochs)));
+    let is_tight = attempt.job.resources.memory == Some(FIRST_MEMORY);
+    let program = move || drop(run(number, &out, epochs, is_tight));
+    let pid = world::spawn(Kind::Program, machine, program);
     world::with(|world| world.check_start(attempt, number, pid, epochs));
     Ok(pid)
 }
@@ -66,7 +70,23 @@ fn work(ignores_signals: bool) -> bool {
     true
 }
 
-fn run(number: usize, out: &Path, epochs: Option<usize>) -> io::Result<()> {
+/// Fails a program that is on the bad host, or that runs out of its first `memory`.
+fn fails_at_once(world: &mut World, number: usize, is_tight: bool) -> bool {
+    let is_on_bad_host = world.scenario.has_bad_host && NAMES[world.me().machine] == "h2";
+    if is_on_bad_host && world.strikes(1000, Counter::BadHost) {
+        world.checker.note_failure(number);
+    } else if world.scenario.escalates && is_tight && world.strikes(400, Counter::OutOfMemory) {
+        world.checker.note_out_of_memory(number);
+    } else {
+        return false;
+    }
+    true
+}
+
+fn run(number: usize, out: &Path, epochs: Option<usize>, is_tight: bool) -> io::Result<()> {
+    if world::with(|world| fails_at_once(world, number, is_tight)) {
+        return Ok(());
+    }
     let (fs, ignores_signals) = (ports().fs(), world::with(|world| world.rng.bool()));
     for done in epochs.unwrap_or(EPOCHS) + 1..=EPOCHS {
         if !work(ignores_signals) {

@@ -47,6 +47,7 @@ struct Job {
     arguments: (u32, usize, u32),
     comment: String,
     after: Vec<String>,
+    excluded: Vec<String>,
     at_once: Option<u32>,
     restarts: u32,
     /// Where it last ran.
@@ -112,7 +113,7 @@ impl Scheduler for FakeScheduler {
         let script = ports().fs().read_to_string(request.script).map_err(no_answer)?;
         let number = |text: &str| text.parse::<u32>().expect("a number");
         let [group, array] = [0, 1].map(|position| number(&request.arguments[position]));
-        step("sbatch", Path::new(request.token)).map_err(no_answer)?;
+        step("sbatch", Path::new(request.comment)).map_err(no_answer)?;
         let id = with(|_, jobs| {
             let id = (jobs.len() + 1).to_string();
             jobs.extend((0..request.workers).map(|index| Job {
@@ -120,8 +121,9 @@ impl Scheduler for FakeScheduler {
                 index,
                 size: request.workers,
                 arguments: (number(&script), group as usize, array),
-                comment: request.token.to_owned(),
+                comment: request.comment.to_owned(),
                 after: request.after.to_vec(),
+                excluded: request.excluded.to_vec(),
                 at_once: request.group.at_once,
                 restarts: 0,
                 node: NODES[0],
@@ -203,6 +205,18 @@ impl Scheduler for FakeScheduler {
         });
     }
 
+    fn exclude_nodes(&self, arrays: &[String], nodes: &[String]) {
+        if step("scontrol", Path::new(&nodes.join(","))).is_ok() {
+            with(|world, jobs| {
+                world.count(Counter::NodeExcluded);
+                let own = jobs.iter_mut().filter(|job| arrays.contains(&job.array));
+                own.for_each(|job| job.excluded = nodes.to_vec());
+            });
+        }
+    }
+
+    fn order_by_priority(&self) {}
+
     fn has_hit_limit(&self, id: &str) -> bool {
         let has_hit = |job: &Job| matches!(job.phase, Phase::Completing { then: "TIMEOUT", .. });
         with(|_, jobs| jobs.iter().any(|job| job.id() == id && has_hit(job)))
@@ -241,6 +255,7 @@ fn try_to_start(position: usize) {
         let must_wait =
             jobs.iter().any(|other| other.is_live() && job.after.contains(&other.array))
                 || started().count() >= MOST_RUNNING
+                || job.excluded.iter().any(|name| name == NAMES[node])
                 || job.at_once.is_some_and(|most| siblings >= most)
                 || world.now < world.machines[node].off_until;
         (!must_wait).then(|| (Job { node, ..job.clone() }, world.scenario.store_on_hosts()))

@@ -232,7 +232,10 @@ impl Runner for FakeRunner<'_, '_> {
         let exit = match self.watch(program, &start) {
             Some(reason) => Exit::because(reason, "it was stopped"),
             None if world::with(|world| world.checker.has_succeeded(program)) => Exit::SUCCESS,
-            None => Exit::because(ExitKind::Error, "it failed"),
+            None => Exit {
+                is_out_of_memory: world::with(|world| world.checker.is_out_of_memory(program)),
+                ..Exit::because(ExitKind::Error, "it failed")
+            },
         };
         if exit.kind == ExitKind::Cancelled {
             world::with(|world| world.count(Counter::CancelledWhileRunning));

@@ -159,6 +159,19 @@ impl RunLog {
         Ok(())
     }
 
+    /// Reads the steps of a run that is known only to be done.
+    pub fn read_in_full(&mut self, run: u32) -> Result<()> {
+        let lacks_end = |it: &RunProgress| it.exit.as_ref().is_none_or(|exit| !exit.is_success());
+        if self.get(run).is_some_and(|it| it.state == State::Done && lacks_end(it)) {
+            let mut progress = RunProgress::default();
+            self.events(run, 1)?.iter().for_each(|event| progress.apply(event));
+            if progress.state == State::Done {
+                self.progress[run as usize] = progress;
+            }
+        }
+        Ok(())
+    }
+
     /// Reads a run's events from the step `first` on.
     pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
         let steps = first..=self.last_step(run);
@@ -264,7 +277,7 @@ mod tests {
 
     fn start(pid: i32) -> EventKind {
         let supervisor = ProcessId { boot: String::new(), pid, start: 0 };
-        let placement = Placement { supervisor, cores: Vec::new(), allocation: None };
+        let placement = Placement::under(supervisor);
         EventKind::Started { attempt: 1, placement }
     }
 

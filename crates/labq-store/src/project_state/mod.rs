@@ -164,9 +164,9 @@ impl ProjectState {
 
     fn read_entry(&mut self, number: u32, unrecorded: &Unrecorded) -> Result<()> {
         match ledger::read_entry(&self.store, number)? {
-            Entry::Submit(submission) => {
+            Entry::Submit(mut submission) => {
                 let unrecorded_events = unrecorded.get(&number).map_or(&[][..], Vec::as_slice);
-                self.read_submission(number, &submission, unrecorded_events)?;
+                self.read_submission(number, &mut submission, unrecorded_events)?;
                 self.submissions.insert(number, *submission);
             }
             Entry::Remove { at, runs } => {
@@ -191,11 +191,14 @@ impl ProjectState {
     fn read_submission(
         &mut self,
         number: u32,
-        submission: &Submission,
+        submission: &mut Submission,
         unrecorded_events: &[Event],
     ) -> Result<()> {
         let planned = ledger::read_runs(&self.store, number)?;
         let events = journal::Reader::new(&self.store, number).read_new()?;
+        for event in &events {
+            submission.amend(&event.kind);
+        }
         let progress =
             journal::replay(planned.len() as u32, events.iter().chain(unrecorded_events));
         let mut runs = (0..).zip(planned.into_iter().zip(progress));

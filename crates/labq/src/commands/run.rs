@@ -1,14 +1,15 @@
 //! `labq run`.
 
+use labq_core::gpu::GpuAmount;
 use labq_core::grid::{ParamOption, check_param_name};
-use labq_core::job::Needs;
+use labq_core::job::{Escalation, Needs, first_and_later};
 use labq_core::preload::check_module;
 use labq_core::units::{Seconds, Size};
 use labq_core::value::Value;
 
 use crate::failure::{Outcome, Result};
 use crate::project::Project;
-use crate::run_request::RunOptions;
+use crate::run_request::{RunOptions, RunReport};
 use crate::submit::{Rerun, ResumeOptions, WithCode};
 use crate::ui;
 use crate::value_parsers::{positive, with_help};
@@ -16,7 +17,7 @@ use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Jobs from labq.toml; all of them if none is named
+    /// Jobs from labq.toml, or some of their runs (train.3, train.3.1); all if none is named
     #[arg(value_name = "JOB", conflicts_with = "command")]
     jobs: Vec<String>,
     /// A command to run instead, with placeholders such as {lr}, {seed} and {out}
@@ -43,8 +44,8 @@ pub struct Args {
     /// Show what is done, missing and failed, and start nothing
     #[arg(long)]
     dry_run: bool,
-    /// Give the dry run's report as JSON
-    #[arg(long, requires = "dry_run")]
+    /// Print the runs' ids and states, or the dry run's report, as JSON
+    #[arg(long)]
     json: bool,
     /// Return once the runs are queued
     #[arg(short, long)]
@@ -56,9 +57,9 @@ pub struct Args {
     /// How many of these runs may go at once on a machine [default: one for each core]
     #[arg(short = 'j', long, value_parser = positive(), help_heading = "Resources")]
     slots: Option<u32>,
-    /// GPUs for each run
-    #[arg(long, help_heading = "Resources")]
-    gpus: Option<u32>,
+    /// GPUs for each run, or its share of one, such as 0.25
+    #[arg(long, value_parser = with_help::<GpuAmount>, help_heading = "Resources")]
+    gpus: Option<GpuAmount>,
     /// Models that will do, such as a100,h100
     #[arg(long, value_name = "MODEL", value_delimiter = ',', help_heading = "Resources")]
     gpu_model: Vec<String>,
@@ -71,21 +72,32 @@ pub struct Args {
     /// Hide the machine's other cores from each run
     #[arg(long, help_heading = "Resources")]
     hide_cores: bool,
-    /// Memory to set aside for each run, such as 8G
-    #[arg(long, value_parser = with_help::<Size>, help_heading = "Resources")]
-    memory: Option<Size>,
-    /// The time limit of each run, such as 90m
-    #[arg(long, value_parser = with_help::<Seconds>, help_heading = "Resources")]
-    time: Option<Seconds>,
-    /// How often to try a failed run again
-    #[arg(long, value_name = "TIMES", help_heading = "Resources")]
-    retries: Option<u32>,
+    /// Memory to set aside for each run, such as 8G; with 8G,32G, more after it has run out
+    #[arg(long, value_delimiter = ',', value_parser = with_help::<Size>, help_heading = "Resources")]
+    memory: Vec<Size>,
+    /// The time limit of each run, such as 90m; with 90m,6h, more after it has run out
+    #[arg(long, value_delimiter = ',', value_parser = with_help::<Seconds>)]
+    #[arg(help_heading = "Resources")]
+    time: Vec<Seconds>,
     /// On a cluster: how many nodes each run spans; its cores, memory and GPUs are for each
     #[arg(long, value_parser = positive(), help_heading = "Resources")]
     nodes: Option<u32>,
     /// On a cluster: how many runs share a Slurm job, side by side
     #[arg(long, value_name = "RUNS", value_parser = positive(), help_heading = "Resources")]
     pack: Option<u32>,
+
+    /// How often to try a failed run again
+    #[arg(long, value_name = "TIMES", help_heading = "Queue")]
+    retries: Option<u32>,
+    /// Of your own runs, those with a higher one start first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = "Queue")]
+    priority: Option<i32>,
+    /// Cancel a job's queued runs once this many have failed
+    #[arg(long, value_name = "RUNS", value_parser = positive(), help_heading = "Queue")]
+    max_failures: Option<u32>,
+    /// Fail an attempt that prints and writes nothing for this long, such as 30m
+    #[arg(long, value_name = "TIME", value_parser = with_help::<Seconds>, help_heading = "Queue")]
+    stall: Option<Seconds>,
 
     /// The program goes on from its own checkpoint when it is started again
     #[arg(long, help_heading = "Resuming")]
@@ -130,17 +142,24 @@ impl Args {
         }
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let (dry_run, json) = (self.dry_run, self.json);
-        let options = self.into_options();
+        let options = self.into_options()?;
         let jobs = options.jobs_with_inputs(&project, &workspace)?;
         if dry_run {
             options.request(&project, &workspace, jobs.clone(), &jobs)?.dry_run(json)?;
             return Ok(Outcome::Success);
         }
-        options.submit(&project, &workspace, &jobs)
+        let mut report = RunReport::default();
+        let outcome = options.submit(&project, &workspace, &jobs, &mut report)?;
+        if json {
+            ui::json(&report.to_json())?;
+        }
+        Ok(outcome)
     }
 
-    fn into_options(self) -> RunOptions {
-        RunOptions {
+    fn into_options(self) -> Result<RunOptions> {
+        let (memory, more_memory) = first_and_later("--memory", self.memory)?;
+        let (time, more_time) = first_and_later("--time", self.time)?;
+        Ok(RunOptions {
             jobs: self.jobs,
             command: self.command,
             name: self.name,
@@ -154,8 +173,9 @@ impl Args {
             slots: self.slots,
             needs: Needs {
                 cpus: self.cpus,
-                memory: self.memory,
-                time: self.time,
+                memory,
+                time,
+                escalation: Escalation { memory: more_memory, time: more_time },
                 gpus: self.gpus,
                 gpu_models: self.gpu_model,
                 gpu_memory: self.gpu_memory,
@@ -165,6 +185,9 @@ impl Args {
             },
             hide_cores: self.hide_cores,
             retries: self.retries,
+            priority: self.priority,
+            max_failures: self.max_failures,
+            stall: self.stall,
             resume: self.resume,
             resume_options: ResumeOptions {
                 afresh: self.afresh,
@@ -174,6 +197,6 @@ impl Args {
             link: self.link,
             in_place: self.in_place,
             preload: self.preload,
-        }
+        })
     }
 }

@@ -55,6 +55,7 @@ impl Args {
         }
         let project = Project::from_current_dir()?;
         let need = GpuNeed {
+            share: None,
             count: Some(self.gpus),
             where_present: false,
             models: self.gpu_model,

@@ -17,10 +17,11 @@ use crate::alike_failures::{AlikeFailures, RunOutcome};
 use crate::diagnostics::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
-use crate::run_status::{RunWithStaleness, StatusRow, note, status_row, with_staleness};
+use crate::run_status::{self, RunWithStaleness, StatusRow, note, status_row, with_staleness};
 use crate::selection::{Selection, is_trial};
 use crate::stores::{OpenStore, Stores};
 use crate::{left_on_host, ui};
+use labq_core::health::SetAside;
 
 const MOST_ROWS: usize = 40;
 const HOST_COLUMN: usize = 4;
@@ -46,6 +47,7 @@ struct StatusReport<'a> {
     held_back: BTreeSet<String>,
     /// The resources that queued runs wait for.
     waiting: BTreeSet<String>,
+    set_aside: Vec<SetAside>,
 }
 
 impl Args {
@@ -78,12 +80,13 @@ impl Args {
         };
         let held_back = distinct(&poll_report.held_back);
         let waiting = distinct(&poll_report.resource_waits);
+        let set_aside = run_status::set_aside(project_state, &runs);
         if self.json {
             let rows = runs.iter().map(|run| status_row(project_state, poll_report, &hints, run));
             let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
             let bad_inputs =
                 runs.iter().flat_map(|row| row.bad_inputs).map(|bad| bad.path.as_path()).collect();
-            let report = StatusReport { runs, trials, bad_inputs, held_back, waiting };
+            let report = StatusReport { runs, trials, bad_inputs, held_back, waiting, set_aside };
             match part {
                 Some(part) => *part = serde_json::to_value(report).map_err(std::io::Error::from)?,
                 None => ui::json(&report)?,
@@ -119,6 +122,7 @@ impl Args {
         for wait in waiting {
             ui::say(format_args!("Queued runs: {wait}"));
         }
+        set_aside.iter().for_each(ui::warn);
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
         }

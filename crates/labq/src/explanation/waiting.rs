@@ -168,7 +168,7 @@ impl<'a> Queue<'a> {
             Some(slots) => Cause::new(
                 "waiting-for-turn",
                 format!("it was submitted with -j {slots}, and those places are held by {holders}"),
-                "cancel the queued runs, and submit them with a higher -j",
+                "repeat its `labq run` with a higher -j",
             ),
             None => Cause::new(
                 "waiting-for-turn",

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use labq_core::health::{FAILURES_IN_A_ROW, SetAside};
 use labq_core::run::{RunId, State};
 use labq_core::text::printable;
 use labq_core::units::Seconds;
@@ -48,6 +49,12 @@ pub struct Display<'a> {
     shown_waits: HashSet<String>,
     /// The first run that has failed in each way.
     first_failures: HashMap<FailureKey, RunId>,
+    /// The hosts that have been named as set aside, each with the job.
+    set_aside: HashSet<(String, String)>,
+    /// How many attempts have failed.
+    errors: usize,
+    /// What `errors` and `ended` were when the hosts were last judged.
+    judged_at: (usize, usize),
     begun: usize,
     ended: usize,
     total: usize,
@@ -80,6 +87,9 @@ impl<'a> Display<'a> {
             output: None,
             shown_waits: HashSet::new(),
             first_failures: HashMap::new(),
+            set_aside: HashSet::new(),
+            errors: runs.iter().map(|run| run.progress.failures.len()).sum(),
+            judged_at: (0, 0),
             begun: 0,
             ended: runs.iter().filter(|run| !run.state().is_live()).count(),
             total: runs.len(),
@@ -102,6 +112,7 @@ impl<'a> Display<'a> {
         if !state.is_live() {
             self.ended += 1;
         }
+        self.errors += usize::from(before == State::Running && !run.progress.failures.is_empty());
         let is_worth_a_line = match (self.show, state) {
             (Show::Nothing, _) | (Show::Progress, State::Running) => false,
             (Show::Progress, State::Done | State::Stopped | State::Cancelled | State::Blocked) => {
@@ -166,6 +177,22 @@ impl<'a> Display<'a> {
                 ui::say(ui::dim(wait));
             }
         });
+    }
+
+    /// Names each host that is set aside, once.
+    pub fn mention_set_aside(&mut self, runs: &[Tracked]) {
+        let now = (self.errors, self.ended);
+        if self.errors < FAILURES_IN_A_ROW || std::mem::replace(&mut self.judged_at, now) == now {
+            return;
+        }
+        let all = runs.iter().map(|run| (run.ledger_ref.submission, &run.id, &run.progress));
+        for found in SetAside::among(all) {
+            if self.show != Show::Nothing
+                && self.set_aside.insert((found.host.clone(), found.job.clone()))
+            {
+                self.above_bars(|| ui::warn(&found));
+            }
+        }
     }
 
     /// Formats the line that announces a run's new state.

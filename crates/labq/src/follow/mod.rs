@@ -39,7 +39,7 @@ pub struct Tracked {
     pub side: Side,
     /// Whether it is in a queue that this command cannot ask.
     pub is_foreign: bool,
-    params: Params,
+    pub params: Params,
     /// Whether a search has yet to draw its other parameters.
     is_undrawn: bool,
     config_folder: String,
@@ -87,7 +87,7 @@ impl Tracked {
         }
     }
 
-    fn state(&self) -> State {
+    pub fn state(&self) -> State {
         if self.is_foreign { State::Unknown } else { self.progress.state }
     }
 
@@ -192,6 +192,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
                 }
             }
         }
+        display.mention_set_aside(&runs);
         for poll_report in &all_reports {
             display.mention(workspace, poll_report);
         }

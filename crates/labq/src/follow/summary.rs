@@ -49,7 +49,9 @@ impl Followed {
         if let Some(run) = long.max_by(|a, b| took(a).total_cmp(&took(b)))
             && let Ok(Entry::Submit(submission)) =
                 ledger::read_entry(store, run.ledger_ref.submission)
-            && let Some(job) = submission.job_of(run.ledger_ref.index)
+            && let Some(job) = submission.job_for(run.ledger_ref.index, &run.progress)
+            // The entry alone does not have the settings of a revision.
+            && run.progress.revision == 0
         {
             let folder =
                 RunFolder::on_disk(store.run_folder(&run.id.job, &run.config_folder, &run.name));
@@ -59,7 +61,7 @@ impl Followed {
             // `took` is left out, since a generous time limit is not worth interrupting anybody
             // for.
             let facts = AttemptFacts {
-                job,
+                job: &job,
                 usage: usage.as_ref(),
                 gpus,
                 is_running: false,

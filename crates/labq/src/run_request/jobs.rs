@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_dependency_order};
+use labq_core::select::Selector;
 
 use super::options::RunOptions;
 use super::params;
@@ -22,7 +23,9 @@ impl RunOptions {
         } else {
             self.command_job(project)?
         };
-        let named: Vec<&str> = named.iter().map(String::as_str).collect();
+        let selectors = named.iter().map(|name| self.selector(name, &all));
+        let selectors = selectors.collect::<Result<Vec<_>>>()?;
+        let named: Vec<&str> = selectors.iter().map(|selector| selector.job.as_str()).collect();
         let mut jobs = Vec::new();
         for sweep in in_dependency_order(&all, &named)? {
             let name = sweep.job.name.as_str();
@@ -44,6 +47,7 @@ impl RunOptions {
                 ..RequestedJob::named(sweep)
             });
         }
+        select_runs(&mut jobs, &selectors);
         let layers = jobs.iter().flat_map(|job| &job.sweep.env).flat_map(|layer| &layer.target);
         let places = project.config.data.values().flat_map(|set| set.on.keys());
         for name in layers.chain(places).collect::<BTreeSet<_>>() {
@@ -57,7 +61,7 @@ impl RunOptions {
         self.apply_reps(&mut jobs);
         params::inherit(&mut jobs);
         self.check(project, &jobs)?;
-        for RequestedJob { sweep, trial, is_named } in &mut jobs {
+        for RequestedJob { sweep, trial, is_named, .. } in &mut jobs {
             // A mistake in a later job's target must not show only when the first has run.
             let target = project.settings.target(self.place(sweep))?;
             for name in sweep.on.keys().filter(|name| project.settings.target(name).is_err()) {
@@ -123,6 +127,24 @@ impl RunOptions {
         Ok((all, if self.jobs.is_empty() { names } else { self.jobs.clone() }))
     }
 
+    /// Reads the name of a job, or of some of its runs. Where there is one job, `3.0` will do.
+    fn selector(&self, name: &str, jobs: &[Sweep]) -> Result<Selector> {
+        let full = match jobs {
+            [only] if name.starts_with(|c: char| c.is_ascii_digit()) => {
+                format!("{}.{name}", only.job.name)
+            }
+            _ => name.to_owned(),
+        };
+        let whole = || Selector { job: name.to_owned(), config: None, rep: None };
+        let selector = Selector::parse(&full).unwrap_or_else(whole);
+        if self.trial && selector.config.is_some() {
+            let help =
+                format!("name the job, and choose values with -p: {} --trial -p …", selector.job);
+            return refuse(format!("{selector} is no trial"), help);
+        }
+        Ok(selector)
+    }
+
     /// Returns the one job that the command makes, and its name.
     fn command_job(&self, project: &Project) -> Result<(Vec<Sweep>, Vec<String>)> {
         let mut job = Job::from_command_line(self.command.clone(), project.directory()?);
@@ -136,5 +158,17 @@ impl RunOptions {
         }
         let names = vec![job.name.clone()];
         Ok((vec![project.config.sweep_for(job)], names))
+    }
+}
+
+/// Narrows each job to the runs that are named, unless it is needed as a whole.
+fn select_runs(jobs: &mut [RequestedJob], selectors: &[Selector]) {
+    let awaited: BTreeSet<String> =
+        jobs.iter().flat_map(|it| it.sweep.job.earlier_jobs().cloned()).collect();
+    for RequestedJob { sweep, only, .. } in jobs {
+        let own = || selectors.iter().filter(|selector| selector.job == sweep.job.name);
+        if own().all(|selector| selector.config.is_some()) && !awaited.contains(&sweep.job.name) {
+            only.extend(own().cloned());
+        }
     }
 }

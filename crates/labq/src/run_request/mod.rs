@@ -3,6 +3,8 @@
 mod jobs;
 mod options;
 mod params;
+mod report;
 mod stages;
 
 pub use options::RunOptions;
+pub use report::RunReport;

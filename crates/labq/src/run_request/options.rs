@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use labq_core::grid::ParamOption;
 use labq_core::host::LOCAL_TARGET;
 use labq_core::job::{Needs, Sweep};
+use labq_core::units::Seconds;
 use labq_core::value::Value;
 
 use crate::failure::{Result, refuse};
@@ -33,6 +34,9 @@ pub struct RunOptions {
     pub needs: Needs,
     pub hide_cores: bool,
     pub retries: Option<u32>,
+    pub priority: Option<i32>,
+    pub max_failures: Option<u32>,
+    pub stall: Option<Seconds>,
     pub resume: bool,
     pub resume_options: ResumeOptions,
     pub link: Vec<String>,
@@ -73,7 +77,7 @@ impl RunOptions {
             let help = "drop --resume, and choose a `batch` that fits into one `time`";
             return refuse("a batch of files cannot resume", help);
         }
-        if self.needs.gpus == Some(0)
+        if self.needs.gpus.is_some_and(|gpus| gpus.count() == 0)
             && (self.needs.gpu_memory.is_some() || !self.needs.gpu_models.is_empty())
         {
             return refuse(
@@ -94,6 +98,9 @@ impl RunOptions {
         }
         let configured = sweep.job.clone();
         sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
+        sweep.job.priority = self.priority.unwrap_or(sweep.job.priority);
+        sweep.job.max_failures = self.max_failures.or(sweep.job.max_failures);
+        sweep.job.stall = self.stall.or(sweep.job.stall);
         sweep.job.hide_cores |= self.hide_cores;
         if !self.preload.is_empty() {
             sweep.job.preload.clone_from(&self.preload);
@@ -106,7 +113,7 @@ impl RunOptions {
         // An option can also change another key, as --gpus does `cpus` through `cpus_per_gpu`.
         let mut keys = self.given_keys();
         keys.extend(sweep.job.differences(&configured).iter().map(|change| change.key));
-        sweep.job.options = Some(keys.into_iter().map(str::to_owned).collect());
+        sweep.job.record_options(keys, &configured);
     }
 
     /// Returns the keys of a job for which an option was given.
@@ -121,6 +128,9 @@ impl RunOptions {
             ("nodes", self.needs.nodes.is_some()),
             ("pack", self.needs.pack.is_some()),
             ("retries", self.retries.is_some()),
+            ("priority", self.priority.is_some()),
+            ("max_failures", self.max_failures.is_some()),
+            ("stall", self.stall.is_some()),
             ("hide_cores", self.hide_cores),
             ("preload", !self.preload.is_empty()),
             ("resume", self.resume),

@@ -9,6 +9,7 @@ use labq_core::job::Sweep;
 use labq_core::run::{LedgerRef, State};
 
 use super::options::RunOptions;
+use super::report::RunReport;
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::{CodeSource, Project};
@@ -28,6 +29,7 @@ impl RunOptions {
         project: &Project,
         workspace: &Workspace,
         jobs: &[RequestedJob],
+        report: &mut RunReport,
     ) -> Result<Outcome> {
         let mut tracked: Vec<Tracked> = Vec::new();
         let mut already_submitted: Vec<RequestedJob> = Vec::new();
@@ -49,7 +51,9 @@ impl RunOptions {
                 };
                 let may_go_on =
                     !followed.was_interrupted && !followed.runs.iter().any(is_in_the_way);
-                match followed.conclude(&workspace.store) {
+                let outcome = followed.conclude(&workspace.store);
+                report.runs.extend(followed.runs);
+                match outcome {
                     Outcome::Success => {}
                     // Whether a later job accepts a partial result shows when it is submitted.
                     _ if may_go_on => falls_short = true,
@@ -65,6 +69,7 @@ impl RunOptions {
             let request = self.request(project, workspace, parts, stage)?;
 
             let submitted = request.submit()?;
+            report.submissions.extend(submitted.number);
             falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
             let known: HashSet<LedgerRef> = tracked.iter().map(|run| run.ledger_ref).collect();
             tracked
@@ -77,10 +82,12 @@ impl RunOptions {
         }
         let mut outcome = Outcome::Success;
         if !self.detach {
-            outcome = follow(workspace, tracked, Show::Progress)?.conclude(&workspace.store);
+            let followed = follow(workspace, tracked, Show::Progress)?;
+            (outcome, tracked) = (followed.conclude(&workspace.store), followed.runs);
         } else if !tracked.is_empty() {
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
+        report.runs.extend(tracked);
         Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
     }
 

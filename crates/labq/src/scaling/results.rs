@@ -36,12 +36,14 @@ impl TrialResults {
 }
 
 /// Returns a request in words, such as `2 GPUs, 8 cores, staged`.
-pub fn describe(TrialResources { gpus, cpus, staged }: TrialResources) -> String {
+pub fn describe(TrialResources { gpus, runs_per_gpu, cpus, staged }: TrialResources) -> String {
     let mut parts = Vec::new();
-    if gpus > 0 {
+    if runs_per_gpu > 1 {
+        parts.push(format!("{runs_per_gpu} runs on 1 GPU"));
+    } else if gpus > 0 {
         parts.push(count(gpus, "GPU"));
     }
-    parts.push(count(cpus, "core"));
+    parts.push(count(cpus, "core") + if runs_per_gpu > 1 { " each" } else { "" });
     if staged {
         parts.push("staged".to_owned());
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use labq_advice::scaling::{self, Trial, TrialResources};
+use labq_core::gpu::GpuAmount;
 use labq_core::grid::ParamOption;
 use labq_core::job::{Job, ScaleTrial, TRIAL_PREFIX};
 use labq_core::run::{RunId, State};
@@ -10,6 +11,7 @@ use labq_core::text::{count, first_few};
 use labq_core::units::Seconds;
 use labq_engine::client::Fetch;
 use labq_node::machine;
+use labq_store::project_state::ProjectState;
 
 use super::results::{TrialResults, describe};
 use crate::failure::{CliError, Outcome, Result, refuse};
@@ -29,7 +31,7 @@ const STAGING_SECONDS: f64 = 50.0 * 60.0;
 pub struct ScaleOptions {
     pub job: String,
     pub cpus: Vec<u32>,
-    pub gpus: Vec<u32>,
+    pub gpus: Vec<GpuAmount>,
     pub stage: Staging,
     pub time: Seconds,
     pub reps: u32,
@@ -70,8 +72,8 @@ pub fn run_trials(
     let mut last_error = None;
     for request in schedule {
         match runner.start(request) {
-            Ok((id, runs)) => {
-                started.push((request, id));
+            Ok((ids, runs)) => {
+                started.push((request, ids));
                 pending.extend(runs);
             }
             Err(CliError::Refused(error)) => {
@@ -192,11 +194,12 @@ impl<'a> TrialRunner<'a> {
                 .min(machine::local_capacity(&self.project.settings.local, false)?.cores.len()
                     as u32);
         }
-        let or_doublings = |given: &[u32], most| {
-            if given.is_empty() { scaling::doublings(most) } else { given.to_vec() }
-        };
-        let cpus = or_doublings(cpus, most);
-        let gpus = or_doublings(gpus, job.gpu.count.unwrap_or(0));
+        let cpus = if cpus.is_empty() { scaling::doublings(most) } else { cpus.clone() };
+        let mut gpus = gpus.clone();
+        if gpus.is_empty() {
+            let counts = scaling::doublings(job.gpu.count.unwrap_or(0)).into_iter().map(f64::from);
+            gpus.extend(counts.chain(job.gpu.share).map(GpuAmount));
+        }
         let staging: &[bool] = match (stage, self.stageable().is_empty()) {
             (Staging::Yes, true) => {
                 let help = "declare one as [data.NAME], and use it as {data.NAME}";
@@ -210,7 +213,8 @@ impl<'a> TrialRunner<'a> {
         for &gpus in &gpus {
             for &cpus in &cpus {
                 requests.extend(staging.iter().map(|&staged| TrialResources {
-                    gpus,
+                    gpus: gpus.count(),
+                    runs_per_gpu: gpus.runs_per_gpu(),
                     cpus,
                     staged,
                 }));
@@ -227,22 +231,24 @@ impl<'a> TrialRunner<'a> {
         sweep.job.staged
     }
 
-    /// Submits a trial. Returns its id, and all the runs that were started for it.
-    fn start(&self, request: TrialResources) -> Result<(RunId, Vec<Tracked>)> {
+    /// Submits a trial. Returns the ids of its own runs, and all that were started for it.
+    fn start(&self, request: TrialResources) -> Result<(Vec<RunId>, Vec<Tracked>)> {
         let mut own = self.own.clone();
         let length = self.options.time;
+        own.trial.reps = request.runs_per_gpu;
         let job = &mut own.trial.job;
         job.resources.cpus = Some(request.cpus);
         job.resources.time = Some(Seconds(
             length.0 + STARTUP_SECONDS + if request.staged { STAGING_SECONDS } else { 0.0 },
         ));
         if job.gpu.count.is_some() || request.gpus > 0 {
-            job.gpu.count = Some(request.gpus);
+            (job.gpu.count, job.gpu.share) = (Some(request.gpus), request.gpu_amount().share());
         }
         job.staged = if request.staged { self.stageable() } else { Vec::new() };
         job.scale_trial = Some(ScaleTrial { length, progress: self.options.progress.clone() });
         job.resume = None;
         job.retries = 0;
+        job.escalation = Default::default();
         job.pack = None;
         own.sweep.job = job.clone();
 
@@ -251,12 +257,15 @@ impl<'a> TrialRunner<'a> {
         let placed = RunOptions::trial(&self.options.job, Some(self.place.clone()), &[]);
         let runs = placed.request(self.project, self.workspace, jobs, &[own])?.submit()?.runs;
         let name = format!("{TRIAL_PREFIX}{}", self.options.job);
-        match runs.iter().rfind(|run| run.id.job == name) {
-            Some(run) => Ok((run.id.clone(), runs)),
-            None => {
-                refuse(format!("{} cannot start", self.options.job), "see `labq run --dry-run`")
-            }
+        let own = runs.iter().filter(|run| run.id.job == name).map(|run| run.id.clone());
+        let ids: Vec<RunId> = own.collect();
+        if ids.is_empty() {
+            return refuse(
+                format!("{} cannot start", self.options.job),
+                "see `labq run --dry-run`",
+            );
         }
+        Ok((ids, runs))
     }
 
     /// Follows runs until they end, or until Ctrl-C.
@@ -279,11 +288,21 @@ impl<'a> TrialRunner<'a> {
     /// Reads the measurements of the trials that were started.
     fn collect(
         &self,
-        started: &[(TrialResources, RunId)],
+        started: &[(TrialResources, Vec<RunId>)],
         results: &mut TrialResults,
     ) -> Result<()> {
         let (project_state, _) = self.workspace.poll_project_state(Fetch::Everything)?;
-        for (request, id) in started {
+        let mut trials = Vec::new();
+        for (request, ids) in started {
+            if ids.len() > 1 && were_apart(&project_state, ids) {
+                let reason =
+                    "its runs were not on one GPU at once, as when there are too few cores";
+                results.leave_out(*request, ids.first(), reason);
+            } else {
+                trials.extend(ids.iter().map(|id| (request, id)));
+            }
+        }
+        for (request, id) in trials {
             let Some(found) = project_state.inventory.get(id) else { continue };
             let folder = project_state.folder_of(&found);
             let exit = found.run.progress.exit.as_deref();
@@ -319,4 +338,18 @@ impl<'a> TrialRunner<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns whether some runs have all succeeded, but not side by side on one GPU.
+fn were_apart(project_state: &ProjectState, ids: &[RunId]) -> bool {
+    let success = |id| {
+        let record =
+            project_state.folder_of(&project_state.inventory.get(id)?)?.read_record().ok()?;
+        record.is_success().then_some(record)
+    };
+    let Some(records) = ids.iter().map(success).collect::<Option<Vec<_>>>() else { return false };
+    let last_start = records.iter().map(|record| record.started).max();
+    let first_end = records.iter().filter_map(|record| record.ended).min();
+    let is_elsewhere = records.windows(2).any(|pair| pair[0].gpus != pair[1].gpus);
+    is_elsewhere || last_start >= first_end
 }

@@ -12,7 +12,7 @@ use labq_core::gpu::Gpu;
 use labq_core::host::HostSettings;
 use labq_core::launch::gpu_variables;
 use labq_core::slurm::options::SbatchOptions;
-use labq_engine::ports::Lease;
+use labq_engine::ports::{GpuRequest, Lease};
 use labq_node::environment::Environment;
 use labq_node::gpu::{self, GpuAllocator};
 use labq_node::{allocation, machine, relay, sys};
@@ -88,10 +88,12 @@ fn lease(request: &ShellRequest) -> Result<Lease> {
     let help = "`labq hosts` shows what there is; --on names a target, and --gpus 0 asks for none";
     capacity.check(&job, "this machine").map_err(|error| UserError::new(error.message, help))?;
     let wanted: Vec<&Gpu> = capacity.gpus_for(&job).collect();
+    let asked =
+        GpuRequest { person: &request.person, count, wanted: &wanted, ..Default::default() };
     let mut allocator = GpuAllocator::default();
     let mut last_reason = String::new();
     loop {
-        match allocator.acquire(&(), &request.person, count, &wanted) {
+        match allocator.acquire(&(), asked) {
             Ok(lease) => return Ok(lease),
             Err(reason) if reason != last_reason => {
                 ui::say(ui::dim(format_args!("{reason}; Ctrl-C gives up")));

@@ -9,7 +9,7 @@ use labq_core::code::Code;
 use labq_core::job::Job;
 use labq_core::run::LedgerRef;
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
-use labq_engine::client::awaited_parents;
+use labq_engine::client::{avoided_hosts, awaited_parents};
 use labq_node::VERSION;
 use labq_node::environment::Environment;
 use labq_store::files;
@@ -84,6 +84,7 @@ impl SubmitRequest<'_> {
                     target,
                 )?,
                 resumed: resumed.collect(),
+                avoided: avoided_hosts(project_state, target, runs.clone().zip(&plan.start)),
                 begun_with,
                 references,
                 runs,
@@ -180,6 +181,7 @@ impl SubmitRequest<'_> {
             slots: self.slots,
             jobs,
             remote,
+            amendments: Default::default(),
         };
         Ok((submission, data_locks))
     }

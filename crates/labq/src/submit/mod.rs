@@ -11,6 +11,7 @@ mod packing;
 mod plan;
 mod report;
 mod resuming;
+mod revising;
 mod search;
 mod sources;
 mod unfinished;
@@ -24,6 +25,7 @@ use labq_core::config::RemoteTarget;
 use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Sweep};
 use labq_core::run::{RunId, State};
+use labq_core::select::Selector;
 use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
 use labq_core::{launch, nodes};
@@ -80,11 +82,13 @@ pub struct RequestedJob {
     pub trial: Sweep,
     /// Whether the user named it. Otherwise it is here only because a named job comes after it.
     pub is_named: bool,
+    /// The runs of it that the user named, or none for all that the sweep describes.
+    pub only: Vec<Selector>,
 }
 
 impl RequestedJob {
     pub fn named(sweep: Sweep) -> Self {
-        Self { trial: sweep.first_only(), sweep, is_named: true }
+        Self { trial: sweep.first_only(), sweep, is_named: true, only: Vec::new() }
     }
 }
 
@@ -123,7 +127,9 @@ impl SubmitRequest<'_> {
         let project_state = self.workspace.complete_project_state(Fetch::Quick)?;
         let submit_plan =
             self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
-        self.check_unfinished(&project_state, &submit_plan)?;
+        for change in self.check_unfinished(&project_state, &submit_plan, false)? {
+            ui::say(change.describe("a real run would set"));
+        }
         if !submit_plan.starting().is_empty() {
             self.source.check(&submit_plan.starting())?;
             if self.target.is_none() {
@@ -191,20 +197,25 @@ impl SubmitRequest<'_> {
         };
         let current = self.current_inputs();
         let mut trashed = BTreeSet::new();
-        let mut captured = None;
+        let (mut captured, mut has_revised) = (None, false);
         let _gc_lock = self.workspace.lock_against_gc()?;
         loop {
             let project_state = self.workspace.complete_project_state(fetch)?;
             let submit_plan = self.make_plan(&project_state, &trashed, &current)?;
-            self.check_unfinished(&project_state, &submit_plan)?;
+            let changes = self.check_unfinished(&project_state, &submit_plan, has_revised)?;
+            if let Some(change) = changes.first() {
+                self.revise(&project_state, change)?;
+                has_revised = true;
+                continue;
+            }
             self.record_earlier_values(&project_state, &submit_plan)?;
             if submit_plan.starting().is_empty() {
-                report::nothing_to_start(
-                    &project_state,
-                    &submit_plan,
-                    self.how_to_add,
-                    &self.how_to_redo(),
-                );
+                let (add, redo) = (self.how_to_add, &self.how_to_redo());
+                if has_revised {
+                    report::mention_stale(&submit_plan, redo);
+                } else {
+                    report::nothing_to_start(&project_state, &submit_plan, add, redo);
+                }
                 return Ok(self.submitted(&project_state, &submit_plan, None));
             }
 

@@ -44,7 +44,8 @@ pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
         let groups = || cluster.groups.iter().filter(|group| group.job == position);
         let runs = groups().map(|group| group.runs.len() as u32).sum::<u32>();
         let held = f64::from(runs.div_ceil(spec.runs_in_parallel)) * f64::from(spec.held_gpus);
-        let idle = (held - f64::from(runs) * f64::from(spec.gpus)) * f64::from(job.node_count());
+        let used = f64::from(runs.div_ceil(job.gpu.runs_per_gpu())) * f64::from(spec.gpus);
+        let idle = (held - used) * f64::from(job.node_count());
         let idle_gpu_hours = if spec.gpus > 0 {
             job.resources.time.map(|time| idle * time.0 / 3600.0)
         } else {

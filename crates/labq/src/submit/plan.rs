@@ -10,6 +10,7 @@ use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
 use labq_core::provenance::Stale;
 use labq_core::run::{LedgerRef, NAME_TIME_FORMAT, RunId};
+use labq_core::select::plan_selected;
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 use labq_core::{inputs, search};
@@ -127,7 +128,7 @@ impl SubmitPlan {
         let inventory = &project_state.inventory;
         let time = name_time(project_state, mode);
         let mut submit_plan = Self { jobs: Vec::new() };
-        for RequestedJob { sweep, trial, is_named } in requested_jobs {
+        for RequestedJob { sweep, trial, is_named, only } in requested_jobs {
             let upstream = submit_plan.upstream_of(&sweep.job);
             let mut staleness = Staleness::new(current, project_state, sweep.clone(), upstream);
             let mut sweep = sweep.clone();
@@ -159,7 +160,7 @@ impl SubmitPlan {
             let mut real = None;
             if mode != Mode::Trial || !(*is_named || earlier.is_some_and(PlannedJob::is_trial)) {
                 let real_plan = match &sweep.job.search {
-                    Some(search) => {
+                    Some(search) if only.is_empty() => {
                         let is_old = |config: &Configuration, run: &Run| {
                             staleness
                                 .reason(Subject { job: &sweep.job.name, config, run })
@@ -167,7 +168,7 @@ impl SubmitPlan {
                         };
                         search::plan(sweep, search, reps, inventory, &time, &is_old)?
                     }
-                    None => plan(sweep, reps, inventory, &time)?,
+                    _ => plan_selected(sweep, only, reps, inventory, &time)?,
                 };
                 // A trial builds on real results where they are complete, and never makes any.
                 if mode != Mode::Trial || real_plan.start.is_empty() {

@@ -222,7 +222,8 @@ pub fn nothing_to_start(
     mention_stale(submit_plan, how_to_redo);
 }
 
-fn mention_stale(submit_plan: &SubmitPlan, how_to_redo: &str) {
+/// Warns of the runs that were made from something other than today's.
+pub fn mention_stale(submit_plan: &SubmitPlan, how_to_redo: &str) {
     for PlannedJob { job, stale, outdated_live, .. } in &submit_plan.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(

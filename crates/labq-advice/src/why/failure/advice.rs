@@ -39,7 +39,10 @@ pub fn cause(
     match rule.code.as_str() {
         "out-of-memory" => return out_of_memory(attempt, evidence),
         "gpu-out-of-memory" => {
-            if let Some(memory) = gpu.and_then(|gpu| gpu.memory) {
+            if let Some(share) = attempt.job.gpu.share {
+                evidence += &format!("; it shared that GPU, with gpus = {share}");
+                advice = format!("set gpus = {}, or {advice}", (2.0 * share).min(1.0));
+            } else if let Some(memory) = gpu.and_then(|gpu| gpu.memory) {
                 let larger = whole_gigabytes(memory.0 as f64 * 1.5);
                 advice += &format!("; or set gpu_memory = \"{larger}\"");
             }

@@ -22,7 +22,11 @@ pub enum ValueType {
     False,
     /// A whole number, with its minimum.
     Whole(u32),
+    /// A whole number that may be negative.
+    Integer,
     Number,
+    /// A part of one GPU.
+    Share,
     Percent,
     Size,
     Time,

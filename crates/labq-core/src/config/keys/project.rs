@@ -89,6 +89,12 @@ const RUNS: &[Key] = &[
         .see("results.md#adding-a-parameter"),
     key("after", TEXTS, "Jobs that must be done first").see("jobs.md#jobs-in-order"),
     key("retries", Whole(0), "Further attempts after a failure or a timeout").or("0"),
+    key("priority", Integer, "Of your own runs, those with a higher one start first").or("0")
+        .see("queue.md#priority"),
+    key("max_failures", Whole(1), "Once this many runs have failed, the queued ones are cancelled")
+        .see("queue.md#giving-up-early"),
+    key("stall", Time, "An attempt fails if it prints and writes nothing for this long")
+        .see("queue.md#runs-that-hang"),
     key("strict", Flag, "Every step of its command must succeed. With `false`, only the exit code counts")
         .or("`true`").see("jobs.md#when-a-run-is-done"),
     key("target", Text, "Where it runs without `--on`").or("`\"local\"`").see("lab.md"),
@@ -96,12 +102,15 @@ const RUNS: &[Key] = &[
 
 #[rustfmt::skip]
 const NEEDS: &[Key] = &[
-    key("time", Time, "The limit of one attempt, or of all the segments of a run that resumes")
+    key("time", Either(&[Time, List(&Time)]),
+        "The limit of one attempt, or of all the segments of a run that resumes. In a list, the next is for a run that has run out")
         .see("slurm.md#time"),
     key("cpus", Whole(1), "Cores for each run").or("a fair share")
         .see("machine.md#cores-and-memory"),
-    key("memory", Size, "Memory to set aside for each run").see("machine.md#cores-and-memory"),
-    key("gpus", Whole(0), "GPUs for each run").see("gpus.md"),
+    key("memory", Either(&[Size, List(&Size)]),
+        "Memory to set aside for each run. In a list, the next is for a run that has run out")
+        .see("machine.md#cores-and-memory"),
+    key("gpus", Either(&[Whole(0), Share]), "GPUs for each run, or its share of one").see("gpus.md"),
     key("gpu_model", Either(&[Text, Number, List(&WORD)]), "Models of which any will do")
         .see("gpus.md"),
     key("gpu_memory", Size, "The least memory of each GPU, as it is sold").see("gpus.md"),

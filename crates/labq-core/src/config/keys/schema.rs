@@ -50,6 +50,8 @@ fn type_schema(value_type: &ValueType) -> Json {
         ValueType::Flag => json!({"type": "boolean"}),
         ValueType::False => json!({"const": false}),
         ValueType::Whole(min) => json!({"type": "integer", "minimum": min}),
+        ValueType::Integer => json!({"type": "integer"}),
+        ValueType::Share => json!({"type": "number", "minimum": 0.01, "maximum": 1}),
         ValueType::Number => json!({"type": "number"}),
         ValueType::Percent => json!({
             "type": ["integer", "string"],

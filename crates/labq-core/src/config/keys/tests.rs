@@ -69,6 +69,8 @@ fn samples(value_type: &ValueType) -> Vec<String> {
         ValueType::False => all(&["false"]),
         ValueType::Whole(least) => vec![least.to_string()],
         ValueType::Number => all(&["7"]),
+        ValueType::Integer => all(&["-1", "10"]),
+        ValueType::Share => all(&["0.01", "0.25"]),
         ValueType::Percent => all(&["1", "'100%'"]),
         ValueType::Size => all(&["'2G'"]),
         ValueType::Time => all(&["'2h'"]),

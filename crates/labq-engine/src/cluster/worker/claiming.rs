@@ -8,20 +8,25 @@ use labq_store::Result;
 use labq_store::cluster::ArrayFlag;
 use labq_store::ports::Commit;
 
-use super::{Slot, Worker};
+use super::{Slot, Verdict, Worker};
 use crate::attempt::HostSubmission;
 use crate::messages::{SlurmShare, StartRun};
 use crate::ports::SupervisorLaunch;
 use crate::supervisor_handle::SupervisorHandle;
 
 impl Worker<'_> {
-    /// The first queued run from the cursor on, going round.
+    /// The first queued run from the cursor on, going round. Those that have failed on this node
+    /// come last, so that another may take them.
     pub(super) fn next_run(&self) -> Option<u32> {
-        let (all, run_log) = (&self.group.runs, &self.submission.run_log);
+        let (all, submission) = (&self.group.runs, &self.submission);
         let cursor = self.cursor.clamp(all.start, all.end);
-        let later = run_log.with_state(cursor..all.end, State::Queued);
-        let earlier = run_log.with_state(all.start..cursor, State::Queued);
-        later.chain(earlier).find(|run| !self.passed_over.contains(run))
+        let queued = || {
+            let among = |runs| submission.members(self.array.group, runs, State::Queued);
+            let all = among(cursor..all.end).chain(among(all.start..cursor));
+            all.filter(|run| !self.passed_over.contains(run))
+        };
+        let has_failed_here = |run| submission.run_log.get(run)?.error_on(&self.me().node);
+        queued().find(|&run| has_failed_here(run).is_none()).or_else(|| queued().next())
     }
 
     fn time_left(&self) -> Option<Duration> {
@@ -30,13 +35,13 @@ impl Worker<'_> {
 
     /// What is left of a run's own `time`.
     fn limit(&self, run: u32) -> Option<Seconds> {
-        let time = self.submission.on_host.submission.job_of(run)?.resources.time?;
+        let time = self.submission.job(self.array.group).resources.time?;
         Some(Seconds((time.0 - self.submission.run_log.get(run)?.seconds_used).max(0.0)))
     }
 
     /// Whether a run is likely to fit into the time left. A slot's first run is exempt, as long as
     /// no run of this worker has ended.
-    fn has_time_for(&self, run: u32, slot: &Slot) -> bool {
+    pub(super) fn has_time_for(&self, run: u32, slot: &Slot) -> bool {
         let mut need = self.limit(run).map_or(2 * self.longest, Seconds::duration);
         if self.spec.segments > 1
             && let Some(segment) = self.spec.segment
@@ -49,7 +54,11 @@ impl Worker<'_> {
 
     /// Claims a run for a slot that is free, if there is one.
     pub(super) fn fill(&mut self, position: usize) -> Result<()> {
+        if self.slots[position].busy_with().is_none() {
+            self.review()?;
+        }
         while self.slots[position].busy_with().is_none()
+            && self.verdict == Verdict::Go
             && !self.is_shutting_down()
             && let Some(run) = self.next_run()
             && self.has_time_for(run, &self.slots[position])
@@ -89,6 +98,8 @@ impl Worker<'_> {
             limit: self.limit(run),
             segment: self.time_left().map(|left| Seconds(left.as_secs_f64())),
         };
+        let tier = self.submission.tiers[self.array.group].0;
+        let settings = self.submission.on_host.submission.settings_at(run, tier);
         let slot = &mut self.slots[position];
         let supervisor = match &mut slot.supervisor {
             Some(supervisor) => supervisor,
@@ -102,13 +113,17 @@ impl Worker<'_> {
             supervisor: supervisor.id().clone(),
             cores: cores.clone(),
             allocation: Some(me),
+            revision: (tier.revision > 0).then_some(tier.revision),
         };
         let started = EventKind::Started { attempt, placement };
         if self.submission.run_log.commit(run, started, ports.now())? == Commit::Lost {
             return Ok(Commit::Lost);
         }
         self.starts.insert(run, ports.clock().instant());
-        supervisor.start(StartRun { run, attempt, cores, gpus, slurm_share: Some(share) }, None);
+        supervisor.start(
+            StartRun { run, attempt, cores, gpus, slurm_share: Some(share), settings },
+            None,
+        );
         if slot.started.replace(ports.clock().instant()).is_none() {
             slot.first_run = Some(run);
             let _ = self.set_flag(ArrayFlag::Begun)?;

@@ -57,6 +57,7 @@ impl Worker<'_> {
         if exit.kind == ExitKind::Interrupted {
             exit = self.explain_interruption();
         }
+        self.is_review_due |= !exit.is_success();
         match exit.kind {
             ExitKind::Success => {}
             ExitKind::Paused => drop(self.passed_over.insert(run)),
@@ -73,6 +74,8 @@ impl Worker<'_> {
             log::warn!("{error}");
         }
         let state = self.submission.run_log.get(run).map(|progress| progress.state);
+        self.needs_successors |=
+            state == Some(State::Queued) && !self.submission.is_member(self.array.group, run);
         if matches!(state, Some(State::Failed | State::Lost)) {
             self.outcome = WorkerOutcome::RunFailed;
         }

@@ -105,6 +105,9 @@ impl Worker<'_> {
     }
 
     fn is_due_to_reconcile(&self) -> Result<bool> {
+        if self.needs_successors {
+            return Ok(true);
+        }
         let has_queued = self.runs(State::Queued).next().is_some();
         let has_running = self.runs(State::Running).next().is_some();
         let has_worked = !self.longest.is_zero() || self.outcome == WorkerOutcome::RunFailed;

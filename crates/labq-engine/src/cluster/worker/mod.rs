@@ -4,6 +4,7 @@
 mod claiming;
 mod endings;
 mod handover;
+mod review;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -26,8 +27,10 @@ use crate::ports::{Ports, Scheduler, Signal, Supervisors, WorkerJob};
 use crate::submitter::Variables;
 use crate::supervisor_handle::SupervisorHandle;
 use handover::Turn;
+use review::Verdict;
 
 const LOOK_FOR_CANCELS_EVERY: Duration = Duration::from_secs(2);
+const REVISION_PATIENCE: Duration = Duration::from_secs(90);
 /// The seconds of the job's time that are kept for stopping, where the scheduler says when it ends.
 const LAST_SECONDS: i64 = 30;
 
@@ -86,6 +89,11 @@ struct Worker<'a> {
     longest: Duration,
     outcome: WorkerOutcome,
     has_hit_limit: Option<bool>,
+    verdict: Verdict,
+    /// Whether something has happened that may change the verdict.
+    is_review_due: bool,
+    /// Whether it leaves runs that need other workers than those in line.
+    needs_successors: bool,
 }
 
 /// A part of the allocation, and the supervisor that fills it.
@@ -110,6 +118,12 @@ pub fn serve(node: WorkerNode<'_>, arguments: WorkerArguments<'_>) -> Result<Wor
     let began = ports.deadline(Duration::ZERO);
     let store = ports.open_store(arguments.store)?;
     let mut submission = ClusterSubmission::open(ports, &store, arguments.number)?;
+    // The revision that brings its group may not show on this node yet.
+    let patience = ports.deadline(REVISION_PATIENCE);
+    while arguments.group >= submission.plan.groups.len() && !patience.has_passed() {
+        ports.clock().sleep(Duration::from_secs(1));
+        submission.look_for_revisions()?;
+    }
     let Some(group) = submission.plan.groups.get(arguments.group).cloned() else {
         let folder = cluster::folder(&store, arguments.number);
         return Err(Error::damaged(&folder, format!("it has no worker group {}", arguments.group)));
@@ -125,7 +139,7 @@ pub fn serve(node: WorkerNode<'_>, arguments: WorkerArguments<'_>) -> Result<Wor
         log::info!("another Slurm job was submitted in this one's place");
         return Ok(WorkerOutcome::NoFailure);
     }
-    let spec = submission.plan.worker_specs[group.job].clone();
+    let spec = submission.spec(arguments.group).clone();
     let mut worker = Worker {
         deadline: spec.segment.map(|segment| began.extended(time_to_work(ports, job, segment))),
         cursor: group.runs.start.saturating_add(job.index.saturating_mul(spec.runs_in_parallel)),
@@ -135,6 +149,9 @@ pub fn serve(node: WorkerNode<'_>, arguments: WorkerArguments<'_>) -> Result<Wor
         longest: Duration::ZERO,
         outcome: WorkerOutcome::NoFailure,
         has_hit_limit: None,
+        verdict: Verdict::Go,
+        is_review_due: true,
+        needs_successors: false,
         node,
         submission,
         array,
@@ -171,7 +188,7 @@ impl Worker<'_> {
 
     /// Its group's runs that are in some state.
     fn runs(&self, state: State) -> impl Iterator<Item = u32> {
-        self.submission.run_log.with_state(self.group.runs.clone(), state)
+        self.submission.members(self.array.group, self.group.runs.clone(), state)
     }
 
     fn set_flag(&self, flag: ArrayFlag) -> Result<Commit> {
@@ -210,7 +227,10 @@ impl Worker<'_> {
                     other => other?,
                 }
             }
-            if !self.has_unsettled_runs() {
+            if !self.has_unsettled_runs() && self.verdict != Verdict::Wait {
+                if self.finds_retry()? {
+                    continue;
+                }
                 for supervisor in self.slots.drain(..).filter_map(|slot| slot.supervisor) {
                     supervisor.into_process().join();
                 }
@@ -238,8 +258,12 @@ impl Worker<'_> {
     /// Fails the group's queued runs, since their environment cannot be set up.
     fn fail_queued(&mut self, error: &Error) -> Result<()> {
         let cause = format!("on {}, {}", self.me().node, error.in_one_line());
-        let dropped = EventKind::Dropped { exit: Exit::because(ExitKind::Error, cause) };
         self.outcome = WorkerOutcome::RunFailed;
+        self.drop_queued(Exit::because(ExitKind::Error, cause))
+    }
+
+    fn drop_queued(&mut self, exit: Exit) -> Result<()> {
+        let dropped = EventKind::Dropped { exit };
         while self.submission.end_queued(self.array.group, &dropped, || true)? == Commit::Lost {}
         Ok(())
     }

@@ -5,8 +5,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::supervisor::stall::StallWatch;
 use labq_core::UserError;
 use labq_core::nodes::output::Node;
+use labq_core::revision::QueueSettings;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::text::one_line;
 use labq_core::units::Seconds;
@@ -116,6 +118,7 @@ impl Parts {
         let run = execution.attempt.index;
         let mut deadline = execution.monitor().deadline();
         let mut began = suspension::now();
+        let mut stall = None;
         loop {
             while let Ok((node, news)) = self.news.try_recv() {
                 self.hear(&node, news, execution, record);
@@ -139,11 +142,15 @@ impl Parts {
             }) {
                 self.interruption = Some(outcome);
                 self.stop(run)?;
+            } else if let Some(limit) = stall.as_mut().and_then(StallWatch::exceeded) {
+                self.interruption = Some(ProcessOutcome::Silent(limit));
+                self.stop(run)?;
             } else if self.stop_at.is_some_and(|at| suspension::now() >= at) {
                 self.stop(run)?;
             } else if self.ready == self.nodes.len() && !self.has_started {
                 self.start(execution)?;
                 (deadline, began) = (execution.monitor().deadline(), suspension::now());
+                stall = execution.monitor().stall_watch();
             }
             inbox.wait(Some(POLL_INTERVAL));
         }
@@ -198,6 +205,8 @@ impl Parts {
                 // Slurm names the GPUs of the other nodes.
                 gpus: if rank == 0 { execution.resources.gpus.clone() } else { Vec::new() },
                 slurm_share: Some(SlurmShare { segment, ..self.share.clone() }),
+                // The part's order has them.
+                settings: None,
             }))?;
         }
         self.has_started = true;
@@ -258,6 +267,7 @@ fn order(execution: &Execution<'_>, rank: u32) -> PartOrder {
         port: execution.port,
         master_port: execution.master_port(),
         gpus: execution.attempt.job.gpu.count.unwrap_or(0),
+        settings: QueueSettings::of(execution.attempt.job),
         folders: execution.folders.clone(),
         after: execution.after.clone(),
         job_variables: Environment::own().pick(&JOB_VARIABLES),

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use labq_core::env::Vars;
+use labq_core::revision::QueueSettings;
 use labq_core::run::Exit;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,7 @@ pub struct PartOrder {
     pub master_port: u16,
     /// How many GPUs the job asks for on each node.
     pub gpus: u32,
+    pub settings: QueueSettings,
     pub folders: Folders,
     /// The folder with the attempt's copies of earlier results.
     pub after: Option<PathBuf>,

@@ -54,7 +54,8 @@ fn run(
     let submission =
         open_submission(&order.store, order.number, &order.token, order.host.as_deref())?;
     let whole = submission.attempt(order.run, order.attempt)?;
-    let attempt = &Attempt { folder: whole.folder.of_node(order.rank), ..whole };
+    let job = &order.settings.clone().applied_to(whole.job);
+    let attempt = &Attempt { job, folder: whole.folder.of_node(order.rank), ..whole };
     check_data(attempt)?;
 
     let log = File::from(io::stdout().as_fd().try_clone_to_owned()?);

@@ -74,6 +74,8 @@ fn kind(value_type: &ValueType) -> String {
         ValueType::False => "`false`".to_owned(),
         ValueType::Whole(least) => format!("integer from {least}"),
         ValueType::Number => "number".to_owned(),
+        ValueType::Integer => "integer".to_owned(),
+        ValueType::Share => "number from 0.01 to 1".to_owned(),
         ValueType::Percent => "percent".to_owned(),
         ValueType::Size => "size".to_owned(),
         ValueType::Time => "time".to_owned(),

@@ -2,6 +2,7 @@
 
 mod report;
 
+use labq_core::gpu::GpuAmount;
 use labq_core::grid::ParamOption;
 use labq_core::units::Seconds;
 
@@ -18,9 +19,9 @@ pub struct Args {
     /// The core counts to try [default: 1,2,4,8, and on to twice the job's own]
     #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = positive())]
     cpus: Vec<u32>,
-    /// The GPU counts to try [default: 1,2,4 and so on, up to the job's own]
-    #[arg(long, value_name = "N,N", value_delimiter = ',')]
-    gpus: Vec<u32>,
+    /// The GPU counts or shares to try, such as 1,0.25 [default: 1,2,4 and so on, up to the job's own]
+    #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = with_help::<GpuAmount>)]
+    gpus: Vec<GpuAmount>,
     /// Whether its data is copied to the fast disk first
     #[arg(long, value_name = "WHICH", default_value = "both")]
     stage: Staging,

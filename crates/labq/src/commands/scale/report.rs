@@ -99,7 +99,7 @@ fn advice(Scaling { points, best, .. }: &Scaling) -> String {
     };
     let mut keys = vec![format!("cpus = {}", best.cpus)];
     if points.iter().any(|point| point.request.gpus > 0) {
-        keys.push(format!("gpus = {}", best.gpus));
+        keys.push(format!("gpus = {}", best.gpu_amount()));
     }
     if best.staged {
         keys.push("stage = true on its data".to_owned());
@@ -110,7 +110,8 @@ fn advice(Scaling { points, best, .. }: &Scaling) -> String {
         let than = describe(first.request);
         lines.push(format!("That is {:.1} times as fast as with {than}.", chosen.speedup));
     }
-    let size = |point: &&Point| (point.request.gpus, point.request.cpus);
+    let size =
+        |point: &&Point| (point.request.gpus, point.request.runs_per_gpu, point.request.cpus);
     lines.push(
         match points.iter().max_by_key(size).filter(|largest| size(largest) > size(&chosen)) {
             Some(largest) => format!(
