@@ -26,7 +26,10 @@ PIPELINE = """
     time = "5m"
     [jobs.evaluate]
     from = "finetune"
-    command = "echo $(cat {from}/model) = {width} {rep} {seed} {task} > score; echo {rep} >> $MARKS/ended"
+    command = '''
+        echo $(cat {from}/model) = {width} {rep} {seed} {task} > score
+        echo {rep} >> $MARKS/ended
+    '''
     time = "5m"
 """
 LAB = "[targets.lab]\nhosts = ['lab1', 'lab2']\nmax_full = 100\nslots = 2"
@@ -337,11 +340,11 @@ def test_winners_need_one_metric_with_a_goal(lab):
 
 
 def test_excluded_configurations_are_not_run_or_tried(lab):
-    lab.describe(f"""
+    lab.describe("""
         [jobs.a]
-        command = "echo {{options}}"
-        grid = {{ optimizer = ["sgd", "adam"], lr = [1, 0.1] }}
-        exclude = [{{ optimizer = "sgd", lr = 1 }}]
+        command = "echo {options}"
+        grid = { optimizer = ["sgd", "adam"], lr = [1, 0.1] }
+        exclude = [{ optimizer = "sgd", lr = 1 }]
     """)
 
     def planned(*options):

@@ -82,6 +82,19 @@ FORGERIES = {
         lambda f: f.insert("start", "status here.1.0 absent 0"),
     ),
     "a result that labq forgets": ("undone", lambda f: f.append("status here.1.0 queued 1")),
+    "a child ahead of its parent": ("early", lambda f: f.append(f"end here.1.0 {f.token}")),
+    "a child of another result": (
+        "result",
+        lambda f: next(f.project.glob("runs/here-child/*/*/saves/parent")).write_text("x\n"),
+    ),
+    "a child that is blocked for nothing": (
+        "dropped",
+        lambda f: [
+            f.append("plan here-child.1.9"),
+            f.append("plan here.1.9"),
+            f.append("status here-child.1.9 blocked 0"),
+        ],
+    ),
     "a run that never came": ("unfinished", lambda f: f.append("plan here.1.99")),
 }
 

@@ -25,6 +25,8 @@ from itertools import pairwise
 from pathlib import Path
 
 PAYLOAD_LINES = 500
+# The end of the name of a job that comes `from` another.
+CHILD = "-child"
 
 
 class Marks:
@@ -53,6 +55,10 @@ def results(project: Path) -> dict[str, list[str]]:
             if "_num" in name:
                 found[f"{prefix}.{name.rpartition('_num')[2]}"].append(f"{configuration}/{name}")
     return dict(found)
+
+
+def parent_of(run: str) -> str | None:
+    return run.replace(CHILD, "") if CHILD in run else None
 
 
 def text_of(path: Path) -> str:
@@ -101,7 +107,14 @@ class Evidence:
 
     def violations(self) -> list[str]:
         """Each starts with a word for the promise that it breaks."""
-        checks = (self.overlaps, self.wrong_results, self.restarts, self.lost_logs, self.lost_runs)
+        checks = (
+            self.overlaps,
+            self.wrong_results,
+            self.restarts,
+            self.lost_logs,
+            self.lost_runs,
+            self.early_starts,
+        )
         return [violation for check in checks for violation in check()]
 
     def overlaps(self) -> Iterator[str]:
@@ -110,6 +123,13 @@ class Evidence:
         for at, (run, token) in self.marked("end") + self.marked("fail"):
             if any(a.at < at for a in self.later_than(run, token)):
                 yield f"overlap: {token} of {run} ended after its successor began"
+
+    def early_starts(self) -> Iterator[str]:
+        ends = {run: at for at, (run, _) in self.marked("end")}
+        for run, attempts in self.attempts.items():
+            parent = parent_of(run)
+            if parent and attempts and attempts[0].at < ends.get(parent, len(self.marks)):
+                yield f"early: {run} began before {parent} had ended for good"
 
     def later_than(self, run: str, token: str) -> list[Attempt]:
         return self.attempts[run][[a.token for a in self.attempts[run]].index(token) + 1 :]
@@ -131,6 +151,8 @@ class Evidence:
                     "saves/payload": "".join(f"{token} {n + 1}\n" for n in range(PAYLOAD_LINES)),
                     "output.log": f"began {token}\nended {token}\n",
                 }
+                if (parent := parent_of(run)) and self.attempts[parent]:
+                    expected["saves/parent"] = f"{parent} {self.attempts[parent][-1].token}\n"
                 for name, text in expected.items():
                     if text_of(Path(folders[0], name)) != text:
                         yield f"result: {folders[0]}/{name} is not what {token} wrote"
@@ -177,10 +199,16 @@ class Evidence:
     def lost_runs(self) -> Iterator[str]:
         """`labq run` would make up for these, and so hide them."""
         last: dict[str, str] = {}
+        tried_again = {run for _, (run, _, count) in self.marked("status") if int(count) > 1}
         for _, (run, state, attempts) in self.marked("status"):
+            is_excused = state == "blocked" and parent_of(run) in tried_again
             if last.get(run) == "done" and state != "done":
                 yield f"undone: {run} was done, and then {state}"
-            elif state not in ("queued", "running", "unknown", "done") and attempts == "0":
+            elif (
+                state not in ("queued", "running", "unknown", "done")
+                and attempts == "0"
+                and not is_excused
+            ):
                 yield f"dropped: {run} was queued, and then {state} without an attempt"
             last[run] = state
         for run in self.attempts:

@@ -1,5 +1,6 @@
-# One attempt: job.sh FOLDER JOB X REP OUT. It tells of itself in FOLDER, which labq knows nothing of.
-folder=$1 run=$2.$3.$4 out=$5
+# One attempt: job.sh FOLDER JOB X REP OUT [PARENT]. It tells of itself in FOLDER, which labq knows
+# nothing of.
+folder=$1 run=$2.$3.$4 out=$5 parent=${6:-}
 read -r token </proc/sys/kernel/random/uuid
 read -r host </proc/sys/kernel/hostname
 read -r seconds nature <"$folder/plans/$run"
@@ -20,6 +21,7 @@ flock --nonblock --conflict-exit-code 42 9
 echo "began $token"
 mark start "$run" "$token" "$host" "$keepers"
 echo "$run $token" >label
+[ -z "$parent" ] || cat "$parent/label" >parent
 [ "$nature" != stubborn ] || trap '' TERM
 sleep "$seconds"
 # Each job's first run keeps a victim of every kind alive until all kinds have been hit.

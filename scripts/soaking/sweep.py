@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import IO
 
 from .bed import ALICE, Bed
-from .evidence import Marks, results
+from .evidence import CHILD, Marks, results
 from .havoc import Havoc
 
-# Each job has a target of its own.
+# Each job has a target of its own. So has its child job, which comes `from` it.
 TARGETS = {"here": "local", "dealt": "lab", "claimed": "drive", "queued": "cluster"}
 CONFIGURATIONS = 5
-STEP = len(TARGETS) * CONFIGURATIONS
+JOBS = [name for job in TARGETS for name in (job, job + CHILD)]
+STEP = len(JOBS) * CONFIGURATIONS
 # How many replications are asked for beyond those that are done, so that submitting goes on too.
 AHEAD = 6
 SETTINGS = """
@@ -44,6 +45,12 @@ JOB = """
 [jobs.{job}]
 command = ["sh", "job.sh", "{folder}", "{job}", "{{x}}", "{{rep}}", "{{out}}"]
 grid.x = {values}
+target = "{target}"
+time = "5m"
+
+[jobs.{child}]
+command = ["sh", "job.sh", "{folder}", "{child}", "{{x}}", "{{rep}}", "{{out}}", "{{from}}"]
+from = "{job}"
 target = "{target}"
 time = "5m"
 """
@@ -75,11 +82,11 @@ class Sweep:
             folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(__file__).with_name("job.sh"), self.project)
         jobs = [
-            JOB.format(job=job, target=target, folder=self.folder, values=values)
+            JOB.format(job=job, child=job + CHILD, target=target, folder=self.folder, values=values)
             for job, target in TARGETS.items()
         ]
         (self.project / "labq.toml").write_text(SETTINGS.format(drive=drive) + "".join(jobs))
-        for run in (f"{j}.{x}.{r}" for j in TARGETS for x in values for r in range(self.reps)):
+        for run in (f"{j}.{x}.{r}" for j in JOBS for x in values for r in range(self.reps)):
             seconds = chance.uniform(0, chance.choices([0.05, 1, 8], [4, 5, 1])[0])
             nature = chance.choices(["plain", "stubborn", "flaky"], [24, 25, 1])[0]
             (self.folder / "plans" / run).write_text(f"{seconds:.2f} {nature}\n")
@@ -97,7 +104,13 @@ class Sweep:
     def submission(self, job: str) -> list[str]:
         done = sum(run.startswith(f"{job}.") for run in self.done)
         reps = min(self.reps, done // CONFIGURATIONS + AHEAD)
-        return ["run", job, "-r", str(reps), *(["-j", "4"] if TARGETS[job] == "local" else [])]
+        return [
+            "run",
+            job + CHILD,
+            "-r",
+            str(reps),
+            *(["-j", "4"] if TARGETS[job] == "local" else []),
+        ]
 
     def is_free(self, terminal: str) -> bool:
         return terminal not in self.clients or self.clients[terminal].poll() is not None
@@ -105,7 +118,9 @@ class Sweep:
     def keep_clients_going(self) -> None:
         """One follows each job. Another races and revises them, and one asks what labq believes."""
         done = Counter(run.partition(".")[0] for run in self.done)
-        unfinished = [job for job in TARGETS if done[job] < self.reps * CONFIGURATIONS]
+        unfinished = [
+            job for job in TARGETS if done[job] + done[job + CHILD] < 2 * self.reps * CONFIGURATIONS
+        ]
         for job in filter(self.is_free, unfinished):
             self.clients[job] = self.start(*self.submission(job))
         if unfinished and self.is_free("rival") and self.chance.random() < TICK:

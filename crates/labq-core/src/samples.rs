@@ -1,11 +1,14 @@
 //! Values for the tests of several modules.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jiff::Timestamp;
 
 use crate::budget::Capacity;
 use crate::job::{Job, Program, Resources};
+use crate::pipeline::AwaitedParent;
+use crate::run::RunId;
 use crate::submission::{Owner, Submission, SubmittedJob};
 use crate::units::Size;
 
@@ -72,6 +75,15 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         slots: None,
         remote: None,
     }
+}
+
+/// Returns the links of consecutive runs, from `first` on, to these runs of the job `a`.
+pub fn children_of(first: u32, parents: Range<u32>) -> BTreeMap<u32, AwaitedParent> {
+    let parent = |index| {
+        let id = RunId { job: "a".into(), config: 1, rep: index };
+        AwaitedParent { id, submission: None, index }
+    };
+    (first..).zip(parents.map(parent)).collect()
 }
 
 /// Returns proptest settings that give the same cases each time, unless `PROPTEST_RNG_SEED` picks

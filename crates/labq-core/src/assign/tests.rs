@@ -1,7 +1,7 @@
 use super::*;
 use crate::host::Host;
 use crate::remote::{Remote, SharedFs};
-use crate::samples::{job, machine, submission};
+use crate::samples::{children_of, job, machine, submission};
 
 fn host_setup(name: &str, cores: u32) -> HostSetup {
     HostSetup {
@@ -105,6 +105,25 @@ fn a_host_that_is_assigned_a_later_job_keeps_the_runs_before_it() {
     let assignment =
         assign(&chain, &progress, |_| None, &[load(&x, 1, 2), load(&y, 0, 0)], |_| false);
     assert_eq!((hosts(&assignment).as_str(), assignment.revocations.len()), ("x", 0));
+}
+
+#[test]
+fn children_go_to_their_parents_hosts_and_move_only_with_them() {
+    let (x, y) = (host_setup("x", 1), host_setup("y", 1));
+    let child = Job { from: Some("a".into()), ..job("b", &[], None) };
+    let mut pipeline = submission(vec![(job("a", &[], None), 2), (child, 2)]);
+    pipeline.jobs[1].awaited_parents = children_of(2, 0..2);
+    let decide = |progress: &[RunProgress], busy| {
+        assign(&pipeline, progress, |_| None, &[load(&x, busy, busy), load(&y, 0, 0)], |_| false)
+    };
+    let (unplaced, waiting) = (RunProgress::default(), on("x", State::Queued));
+    assert_eq!(hosts(&decide(&vec![unplaced.clone(); 4], 0)), "xyxy");
+
+    let one_failed = [on("x", State::Failed), on("x", State::Running), unplaced.clone(), unplaced];
+    assert_eq!(hosts(&decide(&one_failed, 1)), "-x");
+
+    let all_on_x = [on("x", State::Running), waiting.clone(), waiting.clone(), waiting];
+    assert_eq!(decide(&all_on_x, 1).revocations["x"], [3, 1]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use super::*;
 use crate::job::Job;
 use crate::run::{ExitKind, MAX_INTERRUPTIONS, Placement, ProcessId};
-use crate::samples::{job, submission};
+use crate::samples::{children_of, job, submission};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -169,4 +169,33 @@ fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
         NOW,
     );
     assert_eq!(start_all(&mut queue), [(0, 1)]);
+}
+
+/// Admits two runs of `a`, and a child of each.
+fn admit_family(role: Role, queue: &mut Queue) {
+    let mut submission = submission(vec![(job("a", &[], Some(1)), 2), (job("b", &[], Some(1)), 2)]);
+    submission.jobs[1].awaited_parents = children_of(2, 0..2);
+    queue.admit(0, &submission, role, vec![RunProgress::default(); 4], Awaited::default(), NOW);
+}
+
+#[test]
+fn a_child_waits_for_its_own_parent_alone() {
+    let mut queue = Queue::default();
+    admit_family(Role::Alone, &mut queue);
+    assert_eq!(start_all(&mut queue), [(0, 0), (0, 1)]);
+    end(&mut queue, 0, 1, ExitKind::Success);
+    assert_eq!(start_all(&mut queue), [(0, 3)]);
+    end(&mut queue, 0, 0, ExitKind::Error);
+    assert_eq!([2, 3].map(|run| state(&queue, 0, run)), [State::Blocked, State::Running]);
+}
+
+#[test]
+fn a_child_that_moves_here_with_its_parent_waits_for_it() {
+    let mut queue = Queue::default();
+    admit_family(Role::Assigned("x".into()), &mut queue);
+    queue.apply_foreign_events(0, &[placed(0, 1, "y"), placed(2, 1, "y")], NOW);
+    queue.apply_foreign_events(0, &[placed(0, 3, "x"), placed(2, 3, "x")], NOW);
+    assert_eq!(start_all(&mut queue), [(0, 0)]);
+    end(&mut queue, 0, 0, ExitKind::Success);
+    assert_eq!(start_all(&mut queue), [(0, 2)]);
 }
