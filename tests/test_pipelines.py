@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from bed import on_slurm
-from harness import until
+from harness import PATIENCE, until
 
 # Seed 1 fails until it is mended. Seed 0 waits for a second gate, behind the one for all.
 PIPELINE = """
@@ -90,17 +90,51 @@ def test_a_pipeline_finishes_around_a_failing_seed_with_the_laptop_off(bed, targ
     check_scores(alice, 6)
 
 
-def test_each_job_of_a_pipeline_may_have_its_own_target(bed):
+ACROSS = (
+    PIPELINE.replace('from = "pretrain"', 'from = "pretrain"\n    target = "lab"')
+    + """
+    [jobs.summary]
+    after = "evaluate"
+    command = "cat {after.evaluate}/*/score > all"
+"""
+)
+
+
+def test_a_run_on_another_target_starts_as_soon_as_its_parent_is_done(bed):
     alice = bed.alice
     alice.target(["lab1", "lab2"])
-    alice.describe(PIPELINE.replace('from = "pretrain"', 'from = "pretrain"\n    target = "lab"'))
-    for gate in (None, "slow"):
-        bed.open_gate(gate)
-    alice.labq("run", code=1)
+    alice.describe(ACROSS)
+    bed.open_gate()
+    client = alice.start("run", "-j", "3")
+    until(lambda: bed.ended() == ["2", "2"], "seed 2 to pass seed 0")
+    bed.open_gate("slow")
+    assert client.wait(PATIENCE) == 1
+    assert "summary: not started, since pretrain did not" in client.output.read_text()
     runs = alice.runs()
-    assert ids(runs, "failed") == {"pretrain.1.1"} and len(ids(runs, "done")) == 10
+    assert ids(runs, "failed") == {"pretrain.1.1"} and len(ids(runs, "done")) == len(runs) - 1 == 10
     assert runs["finetune.1.2"]["target"] == "lab" and runs["evaluate.1.2"]["target"] == "local"
-    check_scores(alice, 4)
+
+    bed.open_gate("mended")
+    alice.labq("run")
+    check_scores(alice, 6)
+    assert len(alice.saved("summary.1.0", "all").splitlines()) == 6 == len(bed.ended())
+    assert "Nothing to start" in alice.labq("run").stderr and not stale(alice)
+    alice.labq("run", "--rerun", "all")
+    assert len(bed.ended()) == 12 and not stale(alice)
+
+
+def test_a_detached_command_leaves_what_waits_for_another_target(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.describe(ACROSS)
+    for gate in (None, "mended"):
+        bed.open_gate(gate)
+    alice.labq("run", "pretrain", "-j", "3", "--detach")
+    until(lambda: alice.states() == ["running", "done", "done"])
+    assert "summary: runs wait for" in alice.labq("run", "--detach").stderr
+    later = {name for name in alice.runs() if not name.startswith("pretrain")}
+    assert later >= {f"finetune.{config}.{rep}" for config in (1, 2) for rep in (1, 2)}
+    assert not {"finetune.1.0", "summary.1.0"} & later
 
 
 @pytest.fixture
@@ -308,6 +342,7 @@ def test_the_winners_wait_for_a_later_command_but_not_for_ever(lab):
     assert "waits for the winners of tune" in lab.labq("run", "--dry-run").stderr
     assert "waits for the winners of tune" in lab.labq("run", "--detach").stderr
     assert {run["job"] for run in lab.runs().values()} == {"tune"}
+    assert "`labq run confirm` runs its winners" in lab.labq("status").stderr
     lab.open_gate()
     for _ in range(2):
         lab.labq("wait", code=1)

@@ -109,6 +109,22 @@ pub fn set_aside(project_state: &ProjectState, shown: &[RunWithStaleness<'_>]) -
     SetAside::among(runs.iter().map(|(number, id, progress)| (*number, id, *progress)))
 }
 
+/// Names the jobs that take the winners of a job with runs, and have none of their own yet.
+pub fn mention_unpicked_winners(project_state: &ProjectState) {
+    let Ok(project) = Project::at(project_state.store.root().to_owned()) else { return };
+    let runs = |job: &str| project_state.inventory.runs_of(job);
+    for sweep in project.config.sweeps.iter().filter(|sweep| sweep.best.is_some()) {
+        if let (name, Some(from)) = (&sweep.job.name, &sweep.job.from)
+            && runs(name).next().is_none()
+            && runs(from).any(|found| !found.run.state().is_unsuccessful())
+        {
+            ui::say(format_args!(
+                "{name} has not started: once {from} has ended, `labq run {name}` runs its winners."
+            ));
+        }
+    }
+}
+
 /// Returns a run's row for the JSON output.
 pub fn status_row<'a>(
     project_state: &ProjectState,

@@ -240,7 +240,7 @@ pub enum EventKind {
     /// The run's Slurm worker has been asked to end it. That decides nothing: the worker may have
     /// gone on to another attempt before it hears, and only the run's log on the cluster says so.
     Stopping,
-    /// The run cannot start, because the job `by`, which it comes after, has failed.
+    /// The run cannot start, because `by` has failed: its parent, or a job that it comes after.
     Blocked {
         by: String,
     },

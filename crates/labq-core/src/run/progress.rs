@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Event, EventKind, Exit, ExitKind, Failure, Placement, Reason, State};
+use super::{Event, EventKind, Exit, ExitKind, Failure, Placement, Reason, RunId, State};
 use crate::inputs::BadInput;
 use crate::slurm::Allocation;
 
@@ -131,8 +131,12 @@ impl RunProgress {
             }
             (State::Queued, EventKind::Blocked { by }) => {
                 self.state = State::Blocked;
-                let cause =
-                    format!("it comes after {by}, which did not finish well, or left files out");
+                let cause = match RunId::try_from(by.clone()) {
+                    Ok(parent) => format!("it comes from {parent}, which did not finish well"),
+                    Err(_) => {
+                        format!("it comes after {by}, which did not finish well, or left files out")
+                    }
+                };
                 self.exit = Some(Box::new(Exit::because(ExitKind::Error, cause)));
             }
             _ => {}

@@ -114,6 +114,7 @@ impl<'a> Preflight<'a> {
             wishes: ResumeOptions::default(),
             target: self.target.clone(),
             is_on_drive: false,
+            is_one_of_several: false,
             how_to_add: "",
         };
         request.planned_runs()

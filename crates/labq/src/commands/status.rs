@@ -117,6 +117,7 @@ impl Args {
         if let Some((id, causes)) = hints.first_key_value() {
             ui::hint(id, causes);
         }
+        run_status::mention_unpicked_winners(project_state);
         warn_of_purge(project_state);
         left_on_host::report(project_state, runs.iter().map(|&(found, _)| found));
         for wait in waiting {

@@ -5,7 +5,7 @@ use labq_core::text::first_few;
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow, mention_offline_logs};
 use crate::stores::{OpenStore, Stores};
-use crate::{bad_inputs, selection, ui};
+use crate::{bad_inputs, run_status, selection, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -41,6 +41,7 @@ impl Args {
             mention_offline_logs(ended.iter(), &workspace.store);
         }
         let outcome = follow(workspace, live, Show::Progress)?.conclude(&workspace.store);
+        run_status::mention_unpicked_winners(project_state);
         let ended = runs.iter().filter(|found| !found.run.awaits_download);
         let is_partial = bad_inputs::report(ended.map(|found| (found.id(), &found.run.progress)));
         let outcome =

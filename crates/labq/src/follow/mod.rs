@@ -95,6 +95,11 @@ impl Tracked {
         matches!(self.state(), State::Queued | State::Running)
     }
 
+    /// Returns whether it is yet to end, or to be downloaded.
+    pub fn is_pending(&self) -> bool {
+        self.is_under_way() || self.awaits_download()
+    }
+
     /// Returns whether some of its files are yet to be downloaded.
     pub fn awaits_download(&self) -> bool {
         !self.is_foreign && !self.progress.is_abandoned && !self.progress.unfetched().is_empty()
@@ -123,9 +128,19 @@ pub struct Followed {
 }
 
 /// Follows the runs until none can get any further, or until Ctrl-C.
-pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Result<Followed> {
+pub fn follow(workspace: &Workspace, runs: Vec<Tracked>, show: Show) -> Result<Followed> {
+    follow_until(workspace, runs, show, Instant::now(), |_| false)
+}
+
+/// Works like [`follow`], but also stops once `is_enough` holds. The time counts from `began`.
+pub fn follow_until(
+    workspace: &Workspace,
+    mut runs: Vec<Tracked>,
+    show: Show,
+    began: Instant,
+    is_enough: impl Fn(&[Tracked]) -> bool,
+) -> Result<Followed> {
     let Workspace { store, client, .. } = workspace;
-    let began = Instant::now();
     interrupt::catch()?;
 
     let is_pending =
@@ -203,6 +218,9 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
             );
         }
         display.refresh()?;
+        if is_enough(&runs) {
+            awaited.clear();
+        }
     }
     let was_interrupted = !awaited.is_empty() && !pending.is_empty();
     Ok(Followed { runs, was_interrupted, held_back, took: began.elapsed(), show })

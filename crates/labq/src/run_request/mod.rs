@@ -4,6 +4,7 @@ mod jobs;
 mod options;
 mod params;
 mod report;
+mod stage_order;
 mod stages;
 
 pub use options::RunOptions;

@@ -1,25 +1,81 @@
-//! Submits the jobs in stages, one for each stretch of jobs with the same target. A job
-//! that takes the winners of another, or builds on a search, starts a new stage.
+//! Submits the jobs of a command stage by stage, and follows their runs in between.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use labq_core::config::link_path;
-use labq_core::job::Sweep;
-use labq_core::run::{LedgerRef, State};
+use labq_core::run::LedgerRef;
+use labq_core::text::first_few;
 
 use super::options::RunOptions;
 use super::report::RunReport;
+use super::stage_order::{self, Stage};
 use crate::failure::{Outcome, Result, refuse};
-use crate::follow::{Show, Tracked, follow};
+use crate::follow::{Show, Tracked, follow_until};
 use crate::project::{CodeSource, Project};
 use crate::provenance::CurrentInputs;
 use crate::submit::{Mode, RequestedJob, SubmitRequest};
 use crate::ui;
 use crate::workspace::Workspace;
 
-fn searches(jobs: &[RequestedJob], name: &str) -> bool {
-    jobs.iter().any(|it| it.sweep.job.name == name && it.sweep.job.search.is_some())
+/// The longest that parents are gathered, so that many short runs make few submissions.
+const MOST_GATHERING: Duration = Duration::from_secs(30);
+
+/// How far a command has come with its stages.
+#[derive(Default)]
+struct Progress {
+    tracked: Vec<Tracked>,
+    submissions: Vec<u32>,
+    /// The stages that have more to submit, in order.
+    waiting: Vec<Stage>,
+    /// The stages that do not start, each with the job that is in its way.
+    stopped: Vec<(Stage, String)>,
+    /// Whether the tracked runs are being followed, and can get further.
+    is_moving: bool,
+    has_news: bool,
+    falls_short: bool,
+}
+
+impl Progress {
+    /// Returns the jobs that a stage builds on, and that have more to come. `runs` are the tracked.
+    fn open_jobs<'a>(
+        &'a self,
+        stage: &'a Stage,
+        runs: &'a [Tracked],
+    ) -> impl Iterator<Item = &'a String> {
+        let pending = runs.iter().filter(|run| self.is_moving && run.is_pending());
+        let unsubmitted = self.waiting.iter().flat_map(Stage::names);
+        unsubmitted.chain(pending.map(|run| &run.id.job)).filter(|job| stage.builds_on(job))
+    }
+
+    /// Whether a stage has all that it needs, or at least all but its parents.
+    fn may_begin(&self, stage: &Stage, runs: &[Tracked]) -> bool {
+        self.open_jobs(stage, runs).all(|job| stage.is_piecemeal && !stage.needs_all_of(job))
+    }
+
+    /// Returns the job that keeps a stage from ever starting in this command.
+    fn obstacle(&self, stage: &Stage) -> Option<String> {
+        let stopped =
+            self.stopped.iter().find(|(it, _)| it.names().any(|job| stage.builds_on(job)));
+        let failed = || self.tracked.iter().find(|run| stage.is_stopped_by(run));
+        stopped.map(|(_, job)| job.clone()).or_else(|| Some(failed()?.id.job.clone()))
+    }
+
+    /// Names the stages that are left.
+    fn report_rest(&self) {
+        for (stage, job) in &self.stopped {
+            let names = first_few(stage.names(), 5);
+            ui::say(format_args!("{names}: not started, since {job} did not finish well"));
+        }
+        for stage in &self.waiting {
+            let names = first_few(stage.names(), 5);
+            let earlier = first_few(stage.earlier.iter().map(|it| &it.sweep.job.name), 5);
+            ui::say(format_args!(
+                "{names}: runs wait for {earlier}; a later `labq run` starts them"
+            ));
+        }
+    }
 }
 
 impl RunOptions {
@@ -31,85 +87,95 @@ impl RunOptions {
         jobs: &[RequestedJob],
         report: &mut RunReport,
     ) -> Result<Outcome> {
-        let mut tracked: Vec<Tracked> = Vec::new();
-        let mut already_submitted: Vec<RequestedJob> = Vec::new();
-        let mut falls_short = false;
-        for stage in &self.stages(jobs) {
-            let is_awaited = |name: &String| stage.iter().any(|job| job.sweep.job.builds_on(name));
-            // Targets cannot wait for each other or pick winners, so this command does.
-            if !self.detach && tracked.iter().any(|run| is_awaited(&run.id.job)) {
-                let followed = follow(workspace, std::mem::take(&mut tracked), Show::Progress)?;
-                // A failure leaves out only its own descendants, unless a job comes after it.
-                let is_in_the_way = |run: &Tracked| match run.progress.state {
-                    State::Cancelled => true,
-                    State::Failed if searches(jobs, &run.id.job) => false,
-                    State::Blocked if searches(jobs, &run.id.job) => true,
-                    state if state.is_unsuccessful() => {
-                        stage.iter().any(|job| job.sweep.job.after.contains(&run.id.job))
-                    }
-                    state => state.is_live(),
-                };
-                let may_go_on =
-                    !followed.was_interrupted && !followed.runs.iter().any(is_in_the_way);
-                let outcome = followed.conclude(&workspace.store);
-                report.runs.extend(followed.runs);
-                match outcome {
-                    Outcome::Success => {}
-                    // Whether a later job accepts a partial result shows when it is submitted.
-                    _ if may_go_on => falls_short = true,
-                    other => return Ok(other),
-                }
-            }
-            let mut parts = stage.clone();
-            for earlier in already_submitted.iter().rev() {
-                if parts.iter().any(|job| job.sweep.job.builds_on(&earlier.sweep.job.name)) {
-                    parts.insert(0, earlier.clone());
-                }
-            }
-            let request = self.request(project, workspace, parts, stage)?;
-
-            let submitted = request.submit()?;
-            report.submissions.extend(submitted.number);
-            falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
-            let known: HashSet<LedgerRef> = tracked.iter().map(|run| run.ledger_ref).collect();
-            tracked
-                .extend(submitted.runs.into_iter().filter(|run| !known.contains(&run.ledger_ref)));
-            let without_new_runs = |job: &RequestedJob| RequestedJob {
-                is_named: false,
-                ..RequestedJob::named(Sweep { reps: 0, ..job.sweep.clone() })
-            };
-            already_submitted.extend(stage.iter().map(without_new_runs));
+        let waiting = stage_order::divide(jobs, |sweep| self.place(sweep), self.trial);
+        let has_stages = waiting.len() > 1;
+        let mut progress = Progress { waiting, is_moving: !self.detach, ..Progress::default() };
+        self.submit_due(project, workspace, &mut progress, has_stages)?;
+        if has_stages && !progress.has_news && progress.waiting.is_empty() {
+            ui::say("Nothing to start: all that is asked for is done or under way.");
         }
         let mut outcome = Outcome::Success;
-        if !self.detach {
-            let followed = follow(workspace, tracked, Show::Progress)?;
-            (outcome, tracked) = (followed.conclude(&workspace.store), followed.runs);
-        } else if !tracked.is_empty() {
+        let began = Instant::now();
+        while progress.is_moving {
+            let gathered = Instant::now() + (began.elapsed() / 4).min(MOST_GATHERING);
+            let runs = std::mem::take(&mut progress.tracked);
+            let is_due = |runs: &[Tracked], stage: &Stage| {
+                let has_parents =
+                    || Instant::now() > gathered && runs.iter().any(|it| stage.can_serve(it));
+                progress.open_jobs(stage, runs).next().is_none()
+                    || (progress.may_begin(stage, runs) && has_parents())
+            };
+            let is_any_due = |runs: &[Tracked]| {
+                progress.waiting.iter().any(|it| !it.is_stranded && is_due(runs, it))
+            };
+            let followed = follow_until(workspace, runs, Show::Progress, began, is_any_due)?;
+            if followed.was_interrupted || !is_any_due(&followed.runs) {
+                outcome = followed.conclude(&workspace.store);
+                progress.is_moving = false;
+            }
+            progress.tracked = followed.runs;
+            if progress.is_moving {
+                self.submit_due(project, workspace, &mut progress, has_stages)?;
+            }
+        }
+        progress.report_rest();
+        if self.detach && !progress.tracked.is_empty() {
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
-        report.runs.extend(tracked);
+        let falls_short = progress.falls_short || !(self.detach || progress.waiting.is_empty());
+        report.submissions.extend(progress.submissions);
+        report.runs.extend(progress.tracked);
         Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
     }
 
-    /// Divides the jobs into stages. Those that need no winners come first.
-    fn stages(&self, jobs: &[RequestedJob]) -> Vec<Vec<RequestedJob>> {
-        let mut rounds: HashMap<&String, u32> = HashMap::new();
-        for RequestedJob { sweep, .. } in jobs {
-            let round = |name: &String| {
-                let takes_winners = sweep.best.is_some() && sweep.job.from.as_ref() == Some(name);
-                let must_end = takes_winners || searches(jobs, name);
-                rounds.get(name).unwrap_or(&0) + u32::from(must_end && !self.trial)
-            };
-            let own = sweep.job.earlier_jobs().map(round).max().unwrap_or(0);
-            rounds.insert(&sweep.job.name, own);
+    /// Submits all that need wait no longer.
+    fn submit_due(
+        &self,
+        project: &Project,
+        workspace: &Workspace,
+        progress: &mut Progress,
+        has_stages: bool,
+    ) -> Result<()> {
+        for mut stage in std::mem::take(&mut progress.waiting) {
+            if stage.is_stranded {
+                progress.waiting.push(stage);
+                continue;
+            } else if let Some(job) = progress.obstacle(&stage) {
+                progress.stopped.push((stage, job));
+                continue;
+            }
+            let runs = &progress.tracked;
+            let mut is_open = progress.open_jobs(&stage, runs).next().is_some();
+            let has_parents = stage.served.is_empty() || runs.iter().any(|it| stage.can_serve(it));
+            if !is_open || (progress.may_begin(&stage, runs) && has_parents) {
+                let ready =
+                    runs.iter().filter(|run| stage.can_serve(run)).map(|run| run.id.clone());
+                let ready: Vec<_> = ready.collect();
+                // An earlier stage that has more to submit may yet do a finished parent again.
+                let mut unsubmitted = progress.waiting.iter().flat_map(Stage::names);
+                let may_change =
+                    self.rerun.is_some() && unsubmitted.any(|job| stage.builds_on(job));
+                let settled = may_change.then(|| runs.iter().map(|run| run.id.clone()).collect());
+                let mut request =
+                    self.request(project, workspace, stage.parts(settled), &stage.jobs)?;
+                request.is_one_of_several = has_stages;
+                let submitted = request.submit()?;
+                progress.submissions.extend(submitted.number);
+                stage.served.extend(ready.into_iter().chain(submitted.parents));
+                stage.is_stranded = submitted.awaits_parents && !is_open;
+                is_open |= submitted.awaits_parents;
+                progress.has_news |= submitted.number.is_some() || submitted.has_hold;
+                progress.falls_short |=
+                    submitted.is_held || (submitted.has_partial && !self.detach);
+                let known: HashSet<LedgerRef> = runs.iter().map(|run| run.ledger_ref).collect();
+                let new = submitted.runs.into_iter().filter(|run| !known.contains(&run.ledger_ref));
+                progress.tracked.extend(new.collect::<Vec<_>>());
+            }
+            if is_open {
+                progress.waiting.push(stage);
+            }
         }
-        let round = |job: &RequestedJob| rounds.get(&job.sweep.job.name).copied();
-        let mut jobs = jobs.to_vec();
-        jobs.sort_by_key(round);
-        let go_together = |a: &RequestedJob, b: &RequestedJob| {
-            round(a) == round(b) && self.place(&a.sweep) == self.place(&b.sweep)
-        };
-        jobs.chunk_by(go_together).map(<[_]>::to_vec).collect()
+        Ok(())
     }
 
     /// Returns the request to submit `jobs` to the target of `stage`. `jobs` are those of the
@@ -148,6 +214,7 @@ impl RunOptions {
             wishes: self.resume_options,
             target,
             is_on_drive: false,
+            is_one_of_several: false,
             how_to_add: "raise -r; to redo finished runs, add `--rerun all`",
         })
     }

@@ -47,6 +47,7 @@ use entry::waits_for;
 use plan::{PlannedJob, SubmitPlan};
 use resuming::Resuming;
 pub use resuming::{ResumeOptions, WithCode};
+pub use sources::ParentFilter;
 
 /// The name of the local machine in messages.
 pub const HERE: &str = "this machine";
@@ -84,11 +85,13 @@ pub struct RequestedJob {
     pub is_named: bool,
     /// The runs of it that the user named, or none for all that the sweep describes.
     pub only: Vec<Selector>,
+    pub parents: ParentFilter,
 }
 
 impl RequestedJob {
     pub fn named(sweep: Sweep) -> Self {
-        Self { trial: sweep.first_only(), sweep, is_named: true, only: Vec::new() }
+        let (only, parents) = Default::default();
+        Self { trial: sweep.first_only(), sweep, is_named: true, only, parents }
     }
 }
 
@@ -105,6 +108,8 @@ pub struct SubmitRequest<'a> {
     pub target: Option<RemoteTarget>,
     /// Whether the results tree is Ludwig's, on the target's drive.
     pub is_on_drive: bool,
+    /// Whether the command makes other requests too, so that this one cannot say that nothing starts.
+    pub is_one_of_several: bool,
     /// The end of the sentence "to run more, …", in the words of the command that was used.
     pub how_to_add: &'static str,
 }
@@ -119,6 +124,12 @@ pub struct Submitted {
     pub has_partial: bool,
     /// Whether a job was not started because of such runs.
     pub is_held: bool,
+    /// Whether a job was not started, for any reason.
+    pub has_hold: bool,
+    /// The parents whose children are now all there.
+    pub parents: Vec<RunId>,
+    /// Whether parents were left out because they are unfinished on another target.
+    pub awaits_parents: bool,
 }
 
 impl SubmitRequest<'_> {
@@ -213,6 +224,8 @@ impl SubmitRequest<'_> {
                 let (add, redo) = (self.how_to_add, &self.how_to_redo());
                 if has_revised {
                     report::mention_stale(&submit_plan, redo);
+                } else if self.is_one_of_several {
+                    report::starting(&project_state, &submit_plan, redo);
                 } else {
                     report::nothing_to_start(&project_state, &submit_plan, add, redo);
                 }
@@ -339,6 +352,9 @@ impl SubmitRequest<'_> {
                 existing.iter().map(|found| (found.id(), &found.run.progress)),
             ),
             is_held: report::held(submit_plan),
+            has_hold: submit_plan.jobs.iter().any(|planned| planned.hold.is_some()),
+            parents: submit_plan.jobs.iter().flat_map(|it| it.parents.taken.clone()).collect(),
+            awaits_parents: submit_plan.jobs.iter().any(|planned| planned.parents.are_elsewhere),
         }
     }
 
@@ -358,14 +374,7 @@ impl SubmitRequest<'_> {
         for path in self.source.missing_links() {
             self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
-        let mut submit_plan = SubmitPlan::new(
-            self.workspace,
-            project_state,
-            &self.parts,
-            self.mode,
-            trashed,
-            current,
-        )?;
+        let mut submit_plan = SubmitPlan::new(self, project_state, trashed, current)?;
         self.pace_searches(&mut submit_plan);
         for planned in &submit_plan.jobs {
             for warning in &planned.plan.warnings {

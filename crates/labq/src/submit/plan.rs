@@ -17,14 +17,13 @@ use labq_core::{inputs, search};
 use labq_engine::client::Side;
 use labq_store::project_state::ProjectState;
 
-use super::sources::{self, Sources};
-use super::{Mode, RequestedJob, Rerun};
+use super::sources::{self, Parents, Sources};
+use super::{Mode, RequestedJob, Rerun, SubmitRequest};
 use crate::clock;
 use crate::failure::Result;
 use crate::follow::Tracked;
 use crate::provenance::upstream::Upstream;
 use crate::provenance::{CurrentInputs, Staleness, Subject};
-use crate::workspace::Workspace;
 
 /// What a request would start, job by job.
 #[derive(Debug)]
@@ -53,8 +52,9 @@ pub struct PlannedJob {
     pub upstream: Option<Rc<Upstream>>,
     /// What keeps its runs from starting.
     pub hold: Option<Hold>,
-    /// Whether runs are left out because their parents have left bad files out.
-    pub skips_partial: bool,
+    pub parents: Parents,
+    /// Whether it asks for no runs, and is only there for later jobs to build on.
+    pub is_idle: bool,
     /// A sentence that names the winners that it takes.
     pub winners: Option<String>,
     /// The values that its older runs count as having.
@@ -118,17 +118,17 @@ impl SubmitPlan {
     /// Plans each job. `trashed` has the runs that an earlier try at this request has already moved
     /// to the trash.
     pub fn new(
-        workspace: &Workspace,
+        request: &SubmitRequest<'_>,
         project_state: &ProjectState,
-        requested_jobs: &[RequestedJob],
-        mode: Mode,
         trashed: &BTreeSet<RunId>,
         current: &CurrentInputs<'_>,
     ) -> Result<Self> {
-        let inventory = &project_state.inventory;
+        let (inventory, requested_jobs, mode) =
+            (&project_state.inventory, &request.parts, request.mode);
         let time = name_time(project_state, mode);
         let mut submit_plan = Self { jobs: Vec::new() };
-        for RequestedJob { sweep, trial, is_named, only } in requested_jobs {
+        for requested in requested_jobs {
+            let RequestedJob { sweep, trial, is_named, only, .. } = requested;
             let upstream = submit_plan.upstream_of(&sweep.job);
             let mut staleness = Staleness::new(current, project_state, sweep.clone(), upstream);
             let mut sweep = sweep.clone();
@@ -139,8 +139,12 @@ impl SubmitPlan {
                 staleness.count_as_submitted(submit_plan.runs());
                 sweep.inherit_earlier_values(&earlier.earlier_values);
                 found = match sweep.best.as_ref().filter(|_| !earlier.is_trial()) {
-                    Some(best) => Sources::of_winners(workspace, project_state, &sweep, best)?,
-                    None => Sources::of_runs(project_state, &sweep, earlier),
+                    Some(best) => {
+                        Sources::of_winners(request.workspace, project_state, &sweep, best)?
+                    }
+                    None => {
+                        Sources::of_runs(project_state, requested, earlier, request.target_name())
+                    }
                 };
                 sweep.sources = found.sources;
             }
@@ -208,7 +212,8 @@ impl SubmitPlan {
                 stale_attempts: BTreeMap::new(),
                 upstream: None,
                 hold,
-                skips_partial: found.skips_partial,
+                parents: found.parents,
+                is_idle: sweep.reps == 0,
                 winners: found.note,
                 earlier_values,
             };
@@ -267,7 +272,7 @@ impl SubmitPlan {
                 !job.allow_partial && !planned.is_trial() && partial.any(|found| stays(&found));
             match &planned.hold {
                 Some(Hold::BadFiles(by)) => Some(by.clone()),
-                _ if planned.skips_partial => planned.job.from.clone(),
+                _ if planned.parents.are_partial => planned.job.from.clone(),
                 _ => holds.then(|| planned.job.name.clone()),
             }
         })

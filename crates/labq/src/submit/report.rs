@@ -70,7 +70,7 @@ fn nonzero(parts: &[(usize, &str)]) -> String {
 
 /// Prints how many runs of each job start.
 pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_redo: &str) {
-    for planned in submit_plan.jobs.iter().filter(|planned| planned.hold.is_none()) {
+    for planned in submit_plan.jobs.iter().filter(|it| it.hold.is_none() && !it.is_idle) {
         planned.winners.iter().filter(|_| !planned.plan.start.is_empty()).for_each(ui::say);
         let Counts { job, done, stopped, bad, live, failed, .. } =
             Counts::of(project_state, planned);
@@ -83,7 +83,7 @@ pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_r
         ]);
         let job = ui::paint(ui::BOLD, job);
         ui::say(match (planned.plan.start.len(), rest.is_empty()) {
-            (0, true) => format!("{job}: no run has a result to start from"),
+            (0, true) => continue,
             (0, false) => format!("{job}: {rest}"),
             (start, true) => format!("{job}: starting {}", count(start, "run")),
             (start, false) => format!("{job}: starting {} ({rest})", count(start, "run")),
@@ -156,7 +156,7 @@ pub fn vanished(project_state: &ProjectState, submit_plan: &SubmitPlan) -> Optio
 /// Names the jobs that are held back, and returns whether bad files are the cause for any.
 pub fn held(submit_plan: &SubmitPlan) -> bool {
     let mut is_any_held = false;
-    for planned in &submit_plan.jobs {
+    for planned in submit_plan.jobs.iter().filter(|planned| !planned.is_idle) {
         let job = &planned.job.name;
         let (what, by) = match (&planned.hold, &planned.job.from) {
             (Some(Hold::Winners(of)), _) => {
@@ -167,7 +167,7 @@ pub fn held(submit_plan: &SubmitPlan) -> bool {
                 continue;
             }
             (Some(Hold::BadFiles(by)), _) => (format!("{job} does not start"), by),
-            (None, Some(by)) if planned.skips_partial => {
+            (None, Some(by)) if planned.parents.are_partial => {
                 (format!("runs of {job} do not start"), by)
             }
             (None, _) => continue,
@@ -196,7 +196,8 @@ pub fn nothing_to_start(
     how_to_add: &str,
     how_to_redo: &str,
 ) {
-    if submit_plan.jobs.iter().any(|planned| planned.hold.is_some() || planned.skips_partial) {
+    if submit_plan.jobs.iter().any(|planned| planned.hold.is_some() || planned.parents.are_partial)
+    {
         return;
     }
     let describe = |planned| {
@@ -224,7 +225,8 @@ pub fn nothing_to_start(
 
 /// Warns of the runs that were made from something other than today's.
 pub fn mention_stale(submit_plan: &SubmitPlan, how_to_redo: &str) {
-    for PlannedJob { job, stale, outdated_live, .. } in &submit_plan.jobs {
+    let asked = || submit_plan.jobs.iter().filter(|planned| !planned.is_idle);
+    for PlannedJob { job, stale, outdated_live, .. } in asked() {
         for (reason, &number) in stale {
             ui::warn(format_args!(
                 "{} has {} made with {}; {how_to_redo}",
@@ -242,7 +244,7 @@ pub fn mention_stale(submit_plan: &SubmitPlan, how_to_redo: &str) {
             ));
         }
     }
-    if let Some(changes) = submit_plan.jobs.iter().find_map(|planned| planned.changes.as_ref()) {
+    if let Some(changes) = asked().find_map(|planned| planned.changes.as_ref()) {
         ui::say(changes);
     }
 }

@@ -1,15 +1,18 @@
 //! Finds the runs or the winners that a job with `from` builds on.
 
+use std::collections::BTreeSet;
+
 use labq_core::UserError;
 use labq_core::inventory::RunRef;
 use labq_core::job::Sweep;
 use labq_core::pipeline::{self, Best, FROM, Parent, Source, SourceRuns};
-use labq_core::run::State;
+use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few, printable};
 use labq_store::metrics::Extent;
 use labq_store::project_state::ProjectState;
 use labq_view::winners::{Winner, Winners};
 
+use super::RequestedJob;
 use super::plan::PlannedJob;
 use crate::failure::Result;
 use crate::metrics_cache::MetricsCache;
@@ -19,6 +22,15 @@ use crate::workspace::Workspace;
 /// would keep `labq run --detach` from ever getting to the winners.
 const MOST_SETBACKS: usize = 1;
 
+/// Which runs of an earlier stage a request may take as parents. By default it takes all.
+#[derive(Debug, Clone, Default)]
+pub struct ParentFilter {
+    /// Those whose children the command has submitted already.
+    pub served: BTreeSet<RunId>,
+    /// The only ones to take now, if the command may yet replace the others.
+    pub settled: Option<BTreeSet<RunId>>,
+}
+
 /// What a job builds on.
 #[derive(Debug, Default)]
 pub struct Sources {
@@ -26,23 +38,51 @@ pub struct Sources {
     /// A sentence that names the winners.
     pub note: Option<String>,
     pub warnings: Vec<String>,
-    /// Whether a parent is left out because it has left bad files out.
-    pub skips_partial: bool,
+    pub parents: Parents,
+}
+
+/// Which runs of the earlier job are taken as parents, and why others are not.
+#[derive(Debug, Default)]
+pub struct Parents {
+    /// The runs of an earlier stage that are taken.
+    pub taken: Vec<RunId>,
+    /// Whether some have left bad files out.
+    pub are_partial: bool,
+    /// Whether some are unfinished on another target.
+    pub are_elsewhere: bool,
 }
 
 impl Sources {
-    /// Returns every run of the earlier job that is done, under way or about to start.
-    pub fn of_runs(project_state: &ProjectState, sweep: &Sweep, earlier: &PlannedJob) -> Self {
-        let takes =
-            |found: &RunRef<'_>| sweep.job.allow_partial || !found.run.progress.is_partial();
-        let sources = pipeline::sources(
-            &project_state.inventory,
-            &earlier.plan,
-            &earlier.earlier_values,
-            takes,
-        );
-        let skips_partial = !earlier.existing(project_state).all(|found| takes(&found));
-        Self { sources, skips_partial, ..Self::default() }
+    /// Returns the runs of the earlier job that are done, under way or about to start, and on which
+    /// runs on `target` can be built now.
+    pub fn of_runs(
+        project_state: &ProjectState,
+        RequestedJob { sweep, parents: ParentFilter { served, settled }, .. }: &RequestedJob,
+        earlier: &PlannedJob,
+        target: &str,
+    ) -> Self {
+        let (mut parents, mut skipped) = (Parents::default(), served.clone());
+        let is_new = |found: &RunRef<'_>| sweep.reps > 0 && !served.contains(&found.id());
+        for found in earlier.existing(project_state).filter(is_new) {
+            let run = found.run;
+            let is_elsewhere = run.awaits_download
+                || settled.as_ref().is_some_and(|settled| !settled.contains(&found.id()))
+                || run.state() == State::Unknown
+                || (run.state().is_live() && run.origin.target.as_deref() != Some(target));
+            if run.progress.is_partial() && !sweep.job.allow_partial {
+                parents.are_partial = true;
+                skipped.insert(found.id());
+            } else if earlier.is_idle && is_elsewhere {
+                parents.are_elsewhere = true;
+                skipped.insert(found.id());
+            } else if earlier.is_idle {
+                parents.taken.push(found.id());
+            }
+        }
+        let (inventory, values) = (&project_state.inventory, &earlier.earlier_values);
+        let takes = |found: &RunRef<'_>| !skipped.contains(&found.id());
+        let sources = pipeline::sources(inventory, &earlier.plan, values, takes);
+        Self { sources, parents, ..Self::default() }
     }
 
     /// Returns the winners of the earlier job.
@@ -104,7 +144,7 @@ impl Sources {
             Source { params, runs: SourceRuns::Shared(found.as_ref().map(Parent::from)) }
         };
         let sources = rows.into_iter().flatten().map(source).collect();
-        Ok(Self { sources, note: Some(note), warnings, skips_partial: false })
+        Ok(Self { sources, note: Some(note), warnings, parents: Parents::default() })
     }
 }
 

@@ -92,6 +92,7 @@ impl Args {
             wishes: Default::default(),
             target,
             is_on_drive: true,
+            is_one_of_several: false,
             how_to_add: "raise -r, or add -x",
         };
         extras::copy_to_drive(&flags.extra_paths, &project_path, flags.no_upload)?;
