@@ -160,6 +160,15 @@ def test_a_later_run_waits_only_for_its_own_parent_also_from_another_command(lab
     assert Counter(lab.states()) == {"done": 5, "failed": 1, "cancelled": 1, "blocked": 8}
 
 
+def test_a_named_run_brings_only_its_ancestors(lab):
+    lab.describe(PIPELINE)
+    lab.open_gate()
+    lab.labq("run", "evaluate.2.2")
+    assert ids(lab.runs(), "done") == set(lab.runs())
+    assert set(lab.runs()) == {"pretrain.1.2", "finetune.2.2", "evaluate.2.2"}
+    assert len(lab.json("run", "--dry-run")["start"]) == 12
+
+
 def test_a_fourth_seed_adds_only_its_own_runs(finished):
     assert "Nothing to start" in finished.labq("run").stderr
     start = finished.json("run", "evaluate", "-r", "4", "--dry-run")["start"]

@@ -106,6 +106,7 @@ class Sweep:
         reps = min(self.reps, done // CONFIGURATIONS + AHEAD)
         return [
             "run",
+            job,
             job + CHILD,
             "-r",
             str(reps),

@@ -40,7 +40,7 @@ pub fn divide<'a>(
     is_trial: bool,
 ) -> Vec<Stage> {
     let mut kinds: HashMap<&String, Kind<'_>> = HashMap::new();
-    for RequestedJob { sweep, .. } in jobs {
+    for RequestedJob { sweep, only, .. } in jobs {
         let (job, place) = (&sweep.job, place(sweep));
         let from = job.from.as_ref().and_then(|name| kinds.get(name)).filter(|_| !is_trial);
         let must_end = |name: &String| {
@@ -49,7 +49,8 @@ pub fn divide<'a>(
         };
         let round = |name| Some(kinds.get(name)?.round + u32::from(must_end(name)));
         let round = job.earlier_jobs().filter_map(round).max();
-        let is_piecemeal = !job.earlier_jobs().any(must_end)
+        let is_piecemeal = only.is_empty()
+            && !job.earlier_jobs().any(must_end)
             && from.is_some_and(|from| from.is_piecemeal || from.place != place)
             && job.after.iter().filter_map(|name| kinds.get(name)).all(|it| !it.is_piecemeal);
         kinds.insert(&job.name, Kind { round: round.unwrap_or(0), place, is_piecemeal });

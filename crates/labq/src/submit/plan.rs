@@ -226,7 +226,31 @@ impl SubmitPlan {
             }
             submit_plan.jobs.push(planned);
         }
+        submit_plan.keep_ancestors_of_named_runs(requested_jobs);
         Ok(submit_plan)
+    }
+
+    /// Narrows a job that is only there for the sake of some named runs to their ancestors.
+    fn keep_ancestors_of_named_runs(&mut self, requested_jobs: &[RequestedJob]) {
+        let mut narrowed: HashSet<&String> = HashSet::new();
+        let mut parents: HashSet<RunId> = HashSet::new();
+        for (requested, planned) in requested_jobs.iter().zip(&mut self.jobs).rev() {
+            let name = &requested.sweep.job.name;
+            let sweeps = requested_jobs.iter().map(|it| &it.sweep);
+            let mut later = sweeps.filter(|it| it.job.builds_on(name)).peekable();
+            let needs_only_parents = |it: &Sweep| {
+                narrowed.contains(&it.job.name) && it.best.is_none() && !it.job.after.contains(name)
+            };
+            if !requested.is_named && later.peek().is_some() && later.all(needs_only_parents) {
+                planned.plan.start.retain(|run| parents.contains(&run.id));
+                planned.plan.existing.retain(|id| parents.contains(id));
+                planned.plan.rebatched.retain(|_| !planned.plan.start.is_empty());
+            } else if requested.only.is_empty() {
+                continue;
+            }
+            narrowed.insert(name);
+            parents.extend(planned.plan.start.iter().filter_map(|run| run.parent_id().cloned()));
+        }
     }
 
     /// Returns the job with this name in `labq.toml`.
