@@ -63,6 +63,9 @@ counters! {
     Escalated,
     GivenUp,
     NodeExcluded,
+    StoppedBySearch,
+    DrawKept,
+    ObservationPassedOn,
 }
 
 /// How often each fault and each recovery has happened.

@@ -77,6 +77,9 @@ impl World {
                     }
                 }
             }
+            ["search", _] if self.me().kind == Kind::Relay => {
+                self.count(Counter::ObservationPassedOn)
+            }
             ["slurm", "steps", step] if step.contains("ruling") => {
                 self.count(Counter::RecoveryDecided)
             }

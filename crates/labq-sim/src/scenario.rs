@@ -109,6 +109,8 @@ pub struct Scenario {
     pub followers: u32,
     /// The key by which each later job names the one before it, as in `from+after`.
     pub links: &'static str,
+    /// The first job is a search that stops runs early, and the only job.
+    pub searches: bool,
     pub retries: u32,
     pub max_failures: Option<u32>,
     /// `memory` has a second value, and programs may run out of the first.
@@ -160,7 +162,7 @@ impl Scenario {
         }
         let target = named.unwrap_or(TARGETS[(seed % TARGETS.len() as u64) as usize]);
         let has_bad_host = draw.one_of("has_bad_host", &[false, false, false, false, true]);
-        Self {
+        let mut scenario = Self {
             target,
             configurations: draw.one_of("configurations", &[1, 2]),
             // With more runs, one host falls idle while the other has a queue.
@@ -194,7 +196,14 @@ impl Scenario {
             outage: draw.millis("outage", &[0, 0, 0, 5000]),
             links: draw
                 .one_of("links", &["after", "after", "after", "from", "from+from", "from+after"]),
+            searches: draw.one_of("searches", &[false, false, false, false, true]),
+        };
+        if scenario.searches {
+            // Its budget is its number of configurations.
+            scenario.configurations = scenario.configurations * scenario.reps + 1;
+            (scenario.reps, scenario.followers) = (1, 0);
         }
+        scenario
     }
 
     /// The key by which the job at this position names the one before it, if it has runs.

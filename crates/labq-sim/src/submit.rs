@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use labq_core::budget::{Capacity, FreeResources};
+use labq_core::goal::Goal;
 use labq_core::grid::ParamOption;
 use labq_core::host::{Host, LOCAL_TARGET};
 use labq_core::inventory::Inventory;
@@ -14,6 +15,7 @@ use labq_core::remote::{HostSetup, Remote, SharedFs, TargetKind};
 use labq_core::resume::Resume;
 use labq_core::revision::{QueueSettings, Revision};
 use labq_core::run::{LedgerRef, RunId, State};
+use labq_core::search::{Distribution, Search, Space};
 use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlan, ClusterPlanner, RunsToPlace};
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_core::units::{Seconds, Size};
@@ -24,7 +26,7 @@ use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
 use labq_store::{Result, Store, ledger};
 
-use crate::checker::LARGE;
+use crate::checker::{LARGE, METRIC};
 use crate::coverage::Counter;
 use crate::ports::{USER, ports};
 use crate::scenario::{JOBS, MachineId, NAMES, Scenario};
@@ -132,6 +134,16 @@ fn sweeps(scenario: &Scenario) -> Vec<Sweep> {
     first.resume = scenario.resumes.then(Resume::default);
     first.fetch = scenario.leaves_files.then(|| vec![format!("!{LARGE}*")]);
     let mut sweeps = vec![sweep(first, format!("x=1..{}", scenario.configurations), scenario.reps)];
+    if scenario.searches {
+        let mut space = Space::default();
+        space.set("x", Distribution::Uniform(0.0, 1.0));
+        let search = Search::new(space, METRIC, Goal::Min, scenario.configurations);
+        // Each submission has another seed, so that a second draw for one run would show.
+        let seed = world::with(|world| world.rng.u32(..));
+        sweeps[0].job.search =
+            Some(Search { stop_early: true, stop_after: Some(1), seed, ..search });
+        sweeps[0].grid = Default::default();
+    }
     for (position, mut job) in (1..).zip(later) {
         let earlier = JOBS[position - 1].to_owned();
         match scenario.link_of(position) {
@@ -161,6 +173,11 @@ fn plan_jobs(
         let (first, start) = (runs.len() as u32, latest.start.clone());
         if start.is_empty() {
             continue;
+        }
+        if let Some(Search { history, .. }) = &mut sweep.job.search {
+            let existing = latest.existing.iter().filter_map(|id| inventory.get(id));
+            history.under_way = existing.filter_map(|found| found.run.ledger_ref()).collect();
+            history.spent = latest.existing.len() as u32;
         }
         let mut resumed = BTreeMap::new();
         for (index, run) in (first..).zip(&start) {

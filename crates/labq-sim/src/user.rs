@@ -80,6 +80,7 @@ pub fn live() {
     }
     command("fetch", |client| {
         let (state, _) = client.project_state(Fetch::Late)?;
+        world::with(|world| world.check_search(&state.inventory));
         let folders = state.inventory.runs().filter_map(|found| state.folder_of(&found));
         let folders: Vec<PathBuf> = folders.map(|folder| folder.into_path()).collect();
         client.remote.fetch_left_files(&folders).pop().map_or(Ok(()), Err)

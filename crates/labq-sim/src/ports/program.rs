@@ -5,12 +5,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use labq_core::curve::{Curve, Curves};
+use labq_core::value::Value;
 use labq_engine::attempt::{Attempt, WorkFolders};
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result};
 
 use super::{Fake, ports};
-use crate::checker::{CHECKPOINT, LARGE, OUTPUT};
+use crate::checker::{CHECKPOINT, LARGE, METRIC, OUTPUT};
 use crate::coverage::Counter;
 use crate::scenario::NAMES;
 use crate::submit::FIRST_MEMORY;
@@ -29,6 +31,17 @@ pub fn record_of(attempt: &Attempt<'_>) -> Record {
         "started": ports().now(),
     });
     serde_json::from_value(record).expect("a record")
+}
+
+/// The first values of a run's metric, which is its parameter.
+pub fn curves(attempt: &Attempt<'_>, values: usize) -> Curves {
+    let mut curve = Curve::default();
+    if let Some(Value::Float(x)) = attempt.run.params.get("x") {
+        for step in 0..values {
+            curve.record(Some(step as f64), *x);
+        }
+    }
+    [(METRIC.to_owned(), curve)].into()
 }
 
 /// Starts an attempt's program.
@@ -112,7 +125,7 @@ fn run(number: usize, out: &Path, epochs: Option<usize>, is_tight: bool) -> io::
 
 impl WorkFolders for Fake {
     fn salvage(&self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
-        let (Some(resume_dir), true) = (attempt.resume_dir(), record.is_success()) else {
+        let (Some(resume_dir), true) = (attempt.resume_dir(), record.is_last()) else {
             return Ok(());
         };
         let (fs, saves) = (ports().fs(), attempt.folder.saves());

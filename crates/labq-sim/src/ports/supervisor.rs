@@ -172,9 +172,11 @@ impl FakeRunner<'_, '_> {
     }
 
     /// Waits for a program's end, and stops it if it must.
-    fn watch(&self, program: Pid, start: &StartRun) -> Option<ExitKind> {
+    fn watch(&self, program: Pid, start: &StartRun, is_behind: bool) -> Option<ExitKind> {
         while world::with(|world| world.is_alive(program)) {
-            if let Some(reason) = self.stop_reason(start) {
+            if let Some(reason) =
+                self.stop_reason(start).or(is_behind.then_some(ExitKind::Cancelled))
+            {
                 world::with(|world| world.send_signal(program, Signal::Terminate));
                 let grace = ports().deadline(GRACE);
                 while world::with(|world| world.is_alive(program)) && !grace.has_passed() {
@@ -229,7 +231,11 @@ impl Runner for FakeRunner<'_, '_> {
         attempt.folder.write_record(&record)?;
         let program = program::start(attempt)?;
         self.publish();
-        let exit = match self.watch(program, &start) {
+        let is_behind = attempt.searcher.as_ref().is_some_and(|searcher| {
+            world::wait(world::with(|world| world.up_to(world.scenario.longest_run / 2)));
+            searcher.report(&program::curves(attempt, 2))
+        });
+        let mut exit = match self.watch(program, &start, is_behind) {
             Some(reason) => Exit::because(reason, "it was stopped"),
             None if world::with(|world| world.checker.has_succeeded(program)) => Exit::SUCCESS,
             None => Exit {
@@ -237,7 +243,15 @@ impl Runner for FakeRunner<'_, '_> {
                 ..Exit::because(ExitKind::Error, "it failed")
             },
         };
-        if exit.kind == ExitKind::Cancelled {
+        if let Some(searcher) = &attempt.searcher {
+            searcher.finish(
+                &program::curves(attempt, if exit.is_success() { 3 } else { 2 }),
+                &mut exit,
+            );
+        }
+        if exit.kind == ExitKind::Stopped {
+            world::with(|world| world.note_stopped(program));
+        } else if exit.kind == ExitKind::Cancelled {
             world::with(|world| world.count(Counter::CancelledWhileRunning));
         }
         (record.ended, record.exit) = (Some(ports().now()), Some(exit.clone()));

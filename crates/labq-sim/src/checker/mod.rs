@@ -2,6 +2,8 @@
 //!
 //! Runs that the user has abandoned are exempt, as they are in the product.
 
+mod search;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
@@ -9,6 +11,7 @@ use std::ops::Range;
 use labq_core::remote::TargetKind;
 use labq_core::run::{Event, EventKind, LedgerRef, RunId, State};
 use labq_core::submission::PlannedRun;
+use labq_core::value::{Params, Value};
 use labq_engine::attempt::Attempt;
 
 use crate::coverage::Counter;
@@ -20,6 +23,7 @@ use crate::world::{Pid, World};
 /// The names of a result's two files begin with these, and end with the number of their execution.
 pub const OUTPUT: &str = "output-";
 pub const LARGE: &str = "large-";
+pub const METRIC: &str = "loss";
 pub const CHECKPOINT: &str = "checkpoint";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +34,8 @@ pub enum Promise {
     OneAttempt,
     /// No result, log, checkpoint or queued run is lost.
     NothingIsLost,
+    /// A search spends exactly its budget, and a run keeps the parameters that it has drawn.
+    KeepsItsDraws,
     /// Once faults are over, everything comes to an end.
     Progress,
 }
@@ -58,7 +64,16 @@ pub struct Key {
 impl Key {
     fn of(run: &PlannedRun) -> Self {
         let job = JOBS.iter().position(|job| *job == run.id.job).expect("a known job");
+        let is_drawn = run.is_undrawn || matches!(run.params.get("x"), Some(Value::Float(_)));
+        if is_drawn {
+            return Self::in_search(&run.id);
+        }
         Self { job, params: run.params.to_string(), rep: run.id.rep }
+    }
+
+    /// A search's run has only its number until it starts.
+    fn in_search(id: &RunId) -> Self {
+        Self { job: 0, params: format!("#{}", id.config), rep: id.rep }
     }
 }
 
@@ -66,6 +81,7 @@ impl Key {
 struct Execution {
     key: Key,
     run: LedgerRef,
+    params: Params,
     pid: Pid,
     machine: MachineId,
     /// The checkpoints that were safe when it ended, if it resumes.
@@ -74,6 +90,7 @@ struct Execution {
     /// It has run out of its first `memory`, which uses up no retry.
     is_out_of_memory: bool,
     has_succeeded: bool,
+    is_stopped: bool,
     /// It has been renamed into a results tree.
     is_published: bool,
     /// Whoever did that has gone on to flush it, so no power cut may take it back.
@@ -110,6 +127,9 @@ pub struct Checker {
     exempt: BTreeSet<LedgerRef>,
     /// The runs that the user has been shown as ended.
     shown_ended: BTreeSet<LedgerRef>,
+    shown_stopped: BTreeSet<LedgerRef>,
+    /// How many runs of a search are done at the end.
+    done_in_search: Option<u32>,
     /// The runs for which something bad has been recorded, even if a power cut took that back.
     set_back: BTreeSet<LedgerRef>,
 }
@@ -223,6 +243,9 @@ impl Checker {
         if !state.is_live() {
             self.shown_ended.insert(run);
         }
+        if state == State::Stopped {
+            self.shown_stopped.insert(run);
+        }
     }
 
     pub fn note_abandoned(&mut self, run: LedgerRef, has_drive: bool) {
@@ -271,7 +294,7 @@ impl Checker {
         let has_reason = match state {
             _ if self.exempt.contains(&run) => true,
             State::Done => self.executions.values().any(|it| it.key == *key && it.is_published),
-            State::Stopped => false,
+            State::Stopped => self.executions.values().any(|it| it.run == run && it.is_stopped),
             State::Cancelled | State::Failed if self.has_mixup => true,
             State::Cancelled => {
                 self.cancelled.contains(&run) || self.has_foreign_cancel || is_given_up
@@ -378,6 +401,7 @@ impl World {
                 self.count(counter);
             }
         }
+        self.check_draw(attempt, &key, run);
         let checker = &self.checker;
         let own = || checker.counted(&key).filter(|it| it.run == run);
         let is_done =
@@ -388,8 +412,8 @@ impl World {
         let has_used_retries =
             own().filter(|it| it.has_failed).count() > self.scenario.retries as usize;
         // A success takes the checkpoint along, and is run again if a power cut makes it doubtful.
-        let has_lost_checkpoint =
-            own().any(|it| it.epochs > epochs) && !own().any(|it| it.has_succeeded);
+        let has_lost_checkpoint = own().any(|it| it.epochs > epochs)
+            && !own().any(|it| it.has_succeeded || it.is_stopped);
         let revised = checker.revisions.get(&(run.submission, revision));
         let is_covered = revised.into_iter().flatten().any(|runs| runs.contains(&run.index));
         let has_run_out = own().any(|it| it.is_out_of_memory);
@@ -424,12 +448,14 @@ impl World {
         let execution = Execution {
             key,
             run,
+            params: attempt.run.params.clone(),
             pid,
             machine,
             epochs,
             has_failed: false,
             is_out_of_memory: false,
             has_succeeded: false,
+            is_stopped: false,
             is_published: false,
             is_confirmed: false,
             has_torn_log: false,
@@ -499,7 +525,7 @@ impl World {
         let is_home = |number| home.results.contains(number) && home.large_files.contains(number);
         let done = checker.executions.iter().filter(|(number, _)| is_home(*number));
         let done: BTreeSet<&Key> = done.map(|(_, it)| &it.key).collect();
-        let asked = scenario.runs();
+        let asked = checker.done_in_search.unwrap_or(scenario.runs());
         if done.len() != asked as usize {
             let what =
                 format!("repeating `run` brings the results {done:?}, and {asked} were asked for");
