@@ -96,6 +96,33 @@ def test_cancelled_runs_go_on_with_their_values_and_their_numbers(lab):
     assert_has_spent(lab, 8)
 
 
+def test_a_search_holds_most_runs_back_so_that_they_can_learn(lab):
+    describe(lab, "budget = 20", more="[targets.local]\nslots = 8")
+    for number in range(20):
+        (lab.marks / f"hold-{number + 1}").touch()
+    lab.labq("run", "--detach")
+    until(lambda: len(lab.marked("started")) == 5)
+    assert "its search does 5 runs at once" in lab.labq("why", "tune.6.0").stdout
+    assert lab.states().count("running") == 5
+
+
+def test_a_checkpoint_in_writable_data_may_be_named_by_what_is_drawn(lab):
+    toml = """
+        data.models = { path = "models", writable = true }
+        [jobs.tune]
+        command = '''echo '{"loss": '{x}'}' | tee {data.models}/PLACE > $LABQ_METRICS'''
+        space.x.uniform = [0, 1]
+        search = { metric = "loss", goal = "min", budget = 3 }
+        resume = true
+        checkpoint = "{data.models}/PLACE"
+    """
+    lab.describe(toml.replace("PLACE", "last"))
+    assert "would go on from the checkpoint of" in lab.refusal("run")
+    lab.describe(toml.replace("PLACE", "{seed}"))
+    lab.labq("run")
+    assert len(list((lab.root / "models").iterdir())) == 3
+
+
 def test_failed_and_diverged_runs_are_bad_and_are_not_tried_again(lab):
     lab.describe("""
         [jobs.tune]

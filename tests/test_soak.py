@@ -10,6 +10,7 @@ import pytest
 from harness import CHECKOUT, unavailable
 
 sys.path.insert(0, str(CHECKOUT / "scripts"))
+from soaking import search
 from soaking.evidence import Evidence
 
 # One worker makes the evidence for all.
@@ -106,3 +107,17 @@ def test_the_checker_sees_through_forged_evidence(soaked, tmp_path, name):
     forge(forgery)
     found = {line.split(":")[0] for line in Evidence(forgery.marks, forgery.project).violations()}
     assert expected in found if expected else not found
+
+
+@pytest.mark.parametrize(
+    ("mark", "budget", "expected"),
+    [
+        ("start here-search.1.0 7", 5, "draw"),
+        ("overlap here-search.1.0 0", 5, "overlap"),
+        ("", 6, "budget"),
+    ],
+)
+def test_the_checker_sees_through_a_forged_search(soaked, tmp_path, mark, budget, expected):
+    shutil.copy(soaked[0] / search.STATUS, tmp_path)
+    (tmp_path / search.MARKS).write_text((soaked[0] / search.MARKS).read_text() + mark)
+    assert {line.split(":")[0] for line in search.violations(tmp_path, budget)} == {expected}

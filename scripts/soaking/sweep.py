@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import IO
 
+from . import search
 from .bed import ALICE, Bed
 from .evidence import CHILD, Marks, results
 from .havoc import Havoc
@@ -56,6 +57,7 @@ time = "5m"
 """
 TICK = 0.1
 REPORT_EVERY = 30
+SEARCHES = ["-C", "../searches"]
 
 
 class Stuck(Exception):
@@ -92,6 +94,8 @@ class Sweep:
             (self.folder / "plans" / run).write_text(f"{seconds:.2f} {nature}\n")
             self.marks.add("plan", run)
         subprocess.run(["chown", "-R", str(ALICE), self.project, drive, self.folder], check=True)
+        settings, budget = SETTINGS.format(drive=drive), search.budget_for(self.runs)
+        search.lay_out(self.bed.home / "searches", self.folder, settings, TARGETS, budget)
 
     def start(self, *args: str, output: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
         with self.log.open("ab", buffering=0) as log:
@@ -117,13 +121,15 @@ class Sweep:
         return terminal not in self.clients or self.clients[terminal].poll() is not None
 
     def keep_clients_going(self) -> None:
-        """One follows each job. Another races and revises them, and one asks what labq believes."""
+        """One follows each job, and one the searches. One races and revises, and one asks labq."""
         done = Counter(run.partition(".")[0] for run in self.done)
         unfinished = [
             job for job in TARGETS if done[job] + done[job + CHILD] < 2 * self.reps * CONFIGURATIONS
         ]
         for job in filter(self.is_free, unfinished):
             self.clients[job] = self.start(*self.submission(job))
+        if self.is_free("searches") and self.chance.random() < TICK:
+            self.clients["searches"] = self.start(*SEARCHES, "run")
         if unfinished and self.is_free("rival") and self.chance.random() < TICK:
             again = [*self.submission(self.chance.choice(unfinished)), "--detach"]
             priority, minutes = self.chance.randrange(-2, 3), self.chance.randrange(5, 10)
@@ -186,6 +192,12 @@ class Sweep:
         if code := self.await_end(self.clients["status"]):
             raise Stuck(f"the last `labq status` exits with {code}")
         self.note_states((self.bed.folder / "status.json").read_text())
+        # The first may find runs lost, which the second starts again.
+        for _ in range(2):
+            self.await_end(self.start(*SEARCHES, "run"))
+        with (self.folder / search.STATUS).open("wb") as output:
+            if code := self.await_end(self.start(*SEARCHES, "status", "--json", output=output)):
+                raise Stuck(f"the last `labq status` of the searches exits with {code}")
 
     def await_end(self, client: subprocess.Popen[bytes]) -> int:
         try:

@@ -382,7 +382,7 @@ pub fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> 
             Some(typed.cloned().unwrap_or(canonical))
         }
         (None, "rep") => Some(run.id.rep.to_string()),
-        (None, "seed") => Some(run.seed.to_string()),
+        (None, "seed") if !run.is_undrawn => Some(run.seed.to_string()),
         (None, _) => None,
     }
 }

@@ -70,11 +70,12 @@ pub fn plan(
 
 /// Whether a run has failed in a way that speaks against its configuration.
 fn is_own_failure(sweep: &Sweep, config: &Configuration, run: &Run) -> bool {
-    let is_own_fault = match run.progress.exit.as_ref().map(|exit| exit.kind) {
-        Some(ExitKind::Error) => true,
-        Some(ExitKind::Timeout) => sweep.job.resume.is_none(),
+    let is_own_fault = run.progress.exit.as_ref().is_some_and(|exit| match exit.kind {
+        // Without an exit code, it is labq or the machine that has failed.
+        ExitKind::Error => exit.code.is_some(),
+        ExitKind::Timeout => sweep.job.resume.is_none(),
         _ => false,
-    };
+    });
     run.state() == State::Failed && is_own_fault && !config.is_undrawn
 }
 

@@ -161,6 +161,17 @@ impl<'a> Queue<'a> {
             holders.push(format!("{} of your other projects", count(of_other_projects, "run")));
         }
         let holders = holders.join(", and ");
+        let searches = submission.jobs.iter().filter_map(|it| it.job.search.as_ref()?.at_once);
+        if let Some(most) = searches.min().filter(|&most| own >= most as usize) {
+            return Cause::new(
+                "waiting-for-turn",
+                format!(
+                    "its search does {} at once, so that later ones learn from them",
+                    count(most, "run")
+                ),
+                "to do more at once, cancel the queued runs, and submit them with -j",
+            );
+        }
         match submission.slots.filter(|&slots| own >= slots as usize) {
             _ if holders.is_empty() => {
                 Cause::new("waiting-for-turn", "it is about to be started", "ask again in a moment")
