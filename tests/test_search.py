@@ -136,6 +136,9 @@ def test_failed_and_diverged_runs_are_bad_and_are_not_tried_again(lab):
     assert "3 done, 1 failed" in lab.labq("run").stderr
     assert [run["attempts"] for run in lab.runs().values()] == [1] * 4
     assert "Best so far: x=1" in lab.labq("results").stdout
+    failed = next(id for id, run in lab.runs().items() if run["state"] == "failed")
+    lab.labq("run", failed, code=1)
+    assert lab.runs()[failed]["attempts"] == 2
 
 
 def test_a_metric_that_never_appears_ends_the_search_with_the_names_that_did(lab):
@@ -208,12 +211,19 @@ def test_options_and_trials_reach_into_the_space(lab):
 
 
 def test_a_job_after_a_search_gets_the_runs_that_finished(lab):
-    later = "[jobs.list]\nafter = 'tune'\ncommand = 'ls {after.tune} > {out}/runs'"
+    later = """[jobs.list]
+        after = "tune"
+        command = "ls {after.tune} > {out}/runs"
+        [jobs.test]
+        from = "tune"
+        command = "cp {from}/model {out}"
+    """
     describe(lab, "budget = 6, stop_early = true", more=later)
     lab.labq("run", "-j1")
     done = [id for id, run in lab.runs("tune").items() if run["state"] == "done"]
     assert len(done) < 6 and lab.saved("list.1.0", "runs").split() == done
-    assert not lab.runs("list")["list.1.0"]["stale"]
+    assert lab.states("test") == ["done"] * len(done)
+    assert not any(run["stale"] for run in lab.runs().values())
 
 
 def test_results_and_plots_show_the_course_of_a_search(lab):

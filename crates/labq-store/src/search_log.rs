@@ -1,6 +1,6 @@
 //! The search log: what the runs of a submission have drawn and reported.
 //!
-//! Each revision of a run's observation is a folder that is renamed into place, and never changes.
+//! Each update of a run's observation is a folder that is renamed into place, and never changes.
 //! So of two who draw for one run the first wins, and logs on several machines merge by copying.
 
 use std::collections::BTreeMap;
@@ -17,18 +17,18 @@ use crate::{Error, Result, Store, files, ledger};
 
 const OBSERVATION_FILE: &str = "observation.json";
 
-/// One state of a run's observation. Of a run's revisions, the greatest counts.
+/// One state of a run's observation. Of a run's updates, the greatest counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Revision {
+pub struct Update {
     /// The run's index in its submission.
     pub run: u32,
     pub attempt: u32,
-    /// It counts the revisions that the attempt has written.
+    /// It counts the updates that the attempt has written.
     pub number: u32,
 }
 
-impl Revision {
-    /// Returns a run's first revision, which has only its parameters.
+impl Update {
+    /// Returns a run's first update, which has only its parameters.
     fn draw(run: u32) -> Self {
         Self { run, attempt: 0, number: 0 }
     }
@@ -54,7 +54,7 @@ impl SearchLog {
         }
     }
 
-    fn place(&self, Revision { run, attempt, number }: Revision) -> PathBuf {
+    fn place(&self, Update { run, attempt, number }: Update) -> PathBuf {
         self.folder.join(format!("{run}.{attempt}.{number}"))
     }
 
@@ -66,63 +66,62 @@ impl SearchLog {
         }
     }
 
-    /// Returns the latest revision of each run that has one.
-    pub fn latest(&self) -> io::Result<BTreeMap<u32, Revision>> {
+    /// Returns the latest update of each run that has one.
+    pub fn latest(&self) -> io::Result<BTreeMap<u32, Update>> {
         let fs = self.store.fs();
         if !fs.exists_now(&self.folder) {
             return Ok(BTreeMap::new());
         }
         fs.drop_cached_names(&self.folder);
         let names = fs.text_names(&self.folder)?;
-        let mut all: Vec<Revision> =
-            names.iter().filter_map(|name| Revision::parse(name)).collect();
+        let mut all: Vec<Update> = names.iter().filter_map(|name| Update::parse(name)).collect();
         all.sort_unstable();
-        Ok(all.into_iter().map(|revision| (revision.run, revision)).collect())
+        Ok(all.into_iter().map(|update| (update.run, update)).collect())
     }
 
-    /// Reads a revision. It is `None` if it is not there, or if a purge has left only its folder.
-    pub fn read(&self, revision: Revision) -> Result<Option<Observation>> {
-        let (fs, path) = (self.store.fs(), self.place(revision).join(OBSERVATION_FILE));
+    /// Reads an update. It is `None` if it is not there, or if a purge has left only its folder.
+    pub fn read(&self, update: Update) -> Result<Option<Observation>> {
+        let (fs, path) = (self.store.fs(), self.place(update).join(OBSERVATION_FILE));
         if fs.exists_now(&path) { fs.read_optional_json(&path) } else { Ok(None) }
     }
 
-    /// Reads those of these revisions that are there.
+    /// Reads those of these updates that are there.
     pub fn read_all(
         &self,
-        revisions: impl IntoIterator<Item = Revision>,
-    ) -> Result<Vec<(Revision, Observation)>> {
-        let read = |revision| self.read(revision).map(|it| Some((revision, it?))).transpose();
-        revisions.into_iter().filter_map(read).collect()
+        updates: impl IntoIterator<Item = Update>,
+    ) -> Result<Vec<(Update, Observation)>> {
+        let read = |update| self.read(update).map(|it| Some((update, it?))).transpose();
+        updates.into_iter().filter_map(read).collect()
     }
 
     /// Returns a run's parameters, if they have been drawn.
     pub fn drawn(&self, run: u32) -> Result<Option<Params>> {
-        Ok(self.read(Revision::draw(run))?.map(|observation| observation.params))
+        Ok(self.read(Update::draw(run))?.map(|observation| observation.params))
     }
 
     /// Records a run's parameters for good, and returns them, or those that were recorded first.
     pub fn commit_draw(&self, run: u32, config: u32, params: Params) -> Result<Params> {
-        self.add(Revision::draw(run), &Observation::new(config, params))?;
+        self.add(Update::draw(run), &Observation::new(config, params))?;
         self.sync()?;
-        let unseen = || Error::damaged(&self.place(Revision::draw(run)), "it has no parameters");
+        let unseen = || Error::damaged(&self.place(Update::draw(run)), "it has no parameters");
         self.drawn(run)?.ok_or_else(unseen)
     }
 
-    /// Adds a revision, unless it is there.
-    pub fn add(&self, revision: Revision, observation: &Observation) -> io::Result<()> {
+    /// Adds an update, unless it is there.
+    pub fn add(&self, update: Update, observation: &Observation) -> io::Result<()> {
         self.create()?;
         let json = serde_json::to_vec(observation)?;
-        commit_file(self.store.fs(), &self.place(revision), OBSERVATION_FILE, &json).map(drop)
+        commit_file(self.store.fs(), &self.place(update), OBSERVATION_FILE, &json).map(drop)
     }
 
-    /// Adds revisions from another machine's log for good, each with its run's draw.
-    pub fn import(&self, observations: &[(Revision, Observation)]) -> Result<()> {
-        for (revision, observation) in observations {
-            if self.drawn(revision.run)?.is_none() {
+    /// Adds updates from another machine's log for good, each with its run's draw.
+    pub fn import(&self, observations: &[(Update, Observation)]) -> Result<()> {
+        for (update, observation) in observations {
+            if self.drawn(update.run)?.is_none() {
                 let draw = Observation::new(observation.config, observation.params.clone());
-                self.add(Revision::draw(revision.run), &draw)?;
+                self.add(Update::draw(update.run), &draw)?;
             }
-            self.add(*revision, observation)?;
+            self.add(*update, observation)?;
         }
         if observations.is_empty() { Ok(()) } else { Ok(self.sync()?) }
     }
@@ -140,8 +139,8 @@ impl SearchLog {
     }
 }
 
-/// Returns the revisions in `own` that are later than those in `other`.
-pub fn ahead(own: &BTreeMap<u32, Revision>, other: &BTreeMap<u32, Revision>) -> Vec<Revision> {
+/// Returns the updates in `own` that are later than those in `other`.
+pub fn ahead(own: &BTreeMap<u32, Update>, other: &BTreeMap<u32, Update>) -> Vec<Update> {
     own.values().copied().filter(|it| other.get(&it.run) < Some(it)).collect()
 }
 
@@ -158,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn the_first_draw_stands_and_travels_with_any_later_revision() {
+    fn the_first_draw_stands_and_travels_with_any_later_update() {
         let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let [here, there] = folders.each_ref().map(log_in);
         let params = |x| Params::from_iter([("x", Value::Int(x))]);
@@ -167,7 +166,7 @@ mod tests {
 
         for number in [10, 9] {
             let observation = Observation { length: number, ..Observation::new(5, params(1)) };
-            here.add(Revision { run: 4, attempt: 1, number }, &observation).unwrap();
+            here.add(Update { run: 4, attempt: 1, number }, &observation).unwrap();
         }
         let news = here.read_all(ahead(&here.latest().unwrap(), &there.latest().unwrap())).unwrap();
         assert_eq!(news.iter().map(|(_, it)| it.length).collect::<Vec<_>>(), [10]);

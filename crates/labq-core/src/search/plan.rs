@@ -72,7 +72,7 @@ pub fn plan(
 fn is_own_failure(sweep: &Sweep, config: &Configuration, run: &Run) -> bool {
     let is_own_fault = run.progress.exit.as_ref().is_some_and(|exit| match exit.kind {
         // Without an exit code, it is labq or the machine that has failed.
-        ExitKind::Error => exit.code.is_some(),
+        ExitKind::Error => exit.code.is_some() || exit.is_out_of_memory,
         ExitKind::Timeout => sweep.job.resume.is_none(),
         _ => false,
     });

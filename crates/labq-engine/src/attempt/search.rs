@@ -10,7 +10,7 @@ use labq_core::search::{Observation, Outcome, Search};
 use labq_core::text::printable;
 use labq_store::Result;
 use labq_store::ports::Commit;
-use labq_store::search_log::{Revision, SearchLog};
+use labq_store::search_log::{SearchLog, Update};
 
 use super::Attempt;
 
@@ -29,8 +29,8 @@ struct State {
     /// What the attempt's earlier ones have left, if it resumes.
     earlier: Observation,
     own: Observation,
-    /// The latest revision that the attempt has written.
-    revision: Revision,
+    /// The latest update that the attempt has written.
+    update: Update,
     /// The attempt's exit, once it is to be stopped.
     stop: Option<Exit>,
 }
@@ -40,7 +40,7 @@ struct State {
 struct FollowedLog {
     log: SearchLog,
     runs: BTreeSet<u32>,
-    read: BTreeSet<Revision>,
+    read: BTreeSet<Update>,
 }
 
 impl Searcher {
@@ -66,7 +66,7 @@ impl Searcher {
             known: history,
             earlier: Observation::default(),
             own: Observation::default(),
-            revision: Revision { run: 0, attempt: 0, number: 0 },
+            update: Update { run: 0, attempt: 0, number: 0 },
             stop: None,
         }))))
     }
@@ -111,7 +111,7 @@ impl Searcher {
             None => Observation::new(config, params),
         };
         state.own = state.earlier.clone();
-        state.revision = Revision { run: attempt.index, attempt: attempt.overall, number: 0 };
+        state.update = Update { run: attempt.index, attempt: attempt.overall, number: 0 };
         state.stop = None;
         attempt.searcher = Some(self.clone());
         Ok(None)
@@ -157,13 +157,13 @@ fn others(known: &BTreeMap<u32, Observation>, config: u32) -> Vec<&Observation> 
 }
 
 impl State {
-    /// Reads the revisions that are new.
+    /// Reads the updates that are new.
     fn catch_up(&mut self) -> Result<()> {
         for FollowedLog { log, runs, read } in &mut self.logs {
             let mut latest = log.latest()?;
-            latest.retain(|run, revision| runs.contains(run) && !read.contains(revision));
-            for (revision, observation) in log.read_all(latest.into_values())? {
-                read.insert(revision);
+            latest.retain(|run, update| runs.contains(run) && !read.contains(update));
+            for (update, observation) in log.read_all(latest.into_values())? {
+                read.insert(update);
                 self.known.insert(observation.config, observation);
             }
         }
@@ -190,8 +190,8 @@ impl State {
 
     /// Tells the other runs. The attempt's own result does not depend on that.
     fn write(&mut self) {
-        self.revision.number += 1;
-        if let Err(error) = self.own_log.add(self.revision, &self.own) {
+        self.update.number += 1;
+        if let Err(error) = self.own_log.add(self.update, &self.own) {
             log::warn!("{error}");
         }
     }

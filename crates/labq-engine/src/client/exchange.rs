@@ -67,9 +67,9 @@ impl Exchange<'_> {
             secrets.extend(own.submission.secrets.iter().chain(own.submission.webhook()).cloned());
         }
         let search_log = SearchLog::of(&own.store, own.number);
-        let (mut revisions, mut observations) = (None, None);
+        let (mut updates, mut observations) = (None, None);
         if own.submission.has_search() && own.kind() != TargetKind::SharedStore {
-            revisions = Some(Vec::from_iter(search_log.latest()?.into_values()));
+            updates = Some(Vec::from_iter(search_log.latest()?.into_values()));
         }
         for _ in 0..5 {
             let request = SyncRequest {
@@ -84,7 +84,7 @@ impl Exchange<'_> {
                 wants_gpus: options.wants_gpus,
                 steps: own.next_steps(),
                 secrets: self.ports.machine.secrets(&secrets),
-                revisions: revisions.clone(),
+                updates: updates.clone(),
                 observations: observations.clone(),
             };
             match self.link.ask_with_bytes(&request, &[])? {

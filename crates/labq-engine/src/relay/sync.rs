@@ -27,10 +27,10 @@ impl Relay<'_> {
 
         // The search log comes before the decisions, which may bring a run that was drawn elsewhere.
         let search_log = SearchLog::of(&store, *number);
-        let theirs = request.revisions.iter().flatten().map(|it| (it.run, *it)).collect();
+        let theirs = request.updates.iter().flatten().map(|it| (it.run, *it)).collect();
         if let Some(observations) = &request.observations {
             search_log.import(observations)?;
-        } else if request.revisions.is_some()
+        } else if request.updates.is_some()
             && let lacking @ [_, ..] = &ahead(&theirs, &search_log.latest()?)[..]
         {
             return Ok((SyncResponse::Lacks(lacking.to_vec()), Vec::new()));
@@ -58,7 +58,7 @@ impl Relay<'_> {
             self.sync_agent(request, &store, &submission)?
         };
         // It is read after the events, so that the client has the draw of each run that has ended.
-        if request.revisions.is_some() {
+        if request.updates.is_some() {
             status.observations = search_log.read_all(ahead(&search_log.latest()?, &theirs))?;
         }
         Ok((SyncResponse::Current(Box::new(status)), lines))

@@ -9,7 +9,7 @@ use labq_core::env::Vars;
 use labq_core::remote::HostSetup;
 use labq_core::search::Observation;
 use labq_core::slurm::Delay;
-use labq_store::search_log::Revision;
+use labq_store::search_log::Update;
 use serde::{Deserialize, Serialize};
 
 use super::{Patience, Request};
@@ -69,12 +69,12 @@ pub struct SyncRequest {
     /// Values that are never written down.
     #[serde(default)]
     pub secrets: Vars,
-    /// The latest revision of each run in the client's search log, if it keeps a copy of that.
+    /// The latest update of each run in the client's search log, if it keeps a copy of that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub revisions: Option<Vec<Revision>>,
+    pub updates: Option<Vec<Update>>,
     /// What the host has said that it lacks of those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub observations: Option<Vec<(Revision, Observation)>>,
+    pub observations: Option<Vec<(Update, Observation)>>,
 }
 
 impl Request for SyncRequest {
@@ -94,8 +94,8 @@ pub enum SyncResponse {
     NotDelivered,
     /// The host has only this many decisions, and does nothing until it has all.
     Behind(u32),
-    /// The host lacks these revisions of the search log, and does nothing until it is sent them.
-    Lacks(Vec<Revision>),
+    /// The host lacks these updates of the search log, and does nothing until it is sent them.
+    Lacks(Vec<Update>),
     Current(Box<HostStatus>),
 }
 
@@ -116,5 +116,5 @@ pub struct HostStatus {
     pub is_submitting: bool,
     /// What the client's search log lacks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub observations: Vec<(Revision, Observation)>,
+    pub observations: Vec<(Update, Observation)>,
 }

@@ -8,7 +8,7 @@ use labq_core::run::State;
 use labq_core::search::{History, Observation, Outcome, Search};
 use labq_store::metrics::Extent;
 use labq_store::project_state::ProjectState;
-use labq_store::search_log::{Revision, SearchLog};
+use labq_store::search_log::{SearchLog, Update};
 
 use super::SubmitRequest;
 use super::plan::{PlannedJob, SubmitPlan};
@@ -43,7 +43,7 @@ impl SubmitRequest<'_> {
 
         let counted: BTreeSet<u32> = planned.plan.existing.iter().map(|id| id.config).collect();
         let mut history = History { spent: counted.len() as u32, ..History::default() };
-        let (mut logs, mut unlogged) = (LatestRevisions::new(), Vec::new());
+        let (mut logs, mut unlogged) = (LatestUpdates::new(), Vec::new());
         for found in runs {
             let observation = logged(project_state, search, &found, &mut logs)?;
             let is_live = found.run.state().is_live();
@@ -98,8 +98,8 @@ impl SubmitRequest<'_> {
     }
 }
 
-/// The latest revision of each run, by submission.
-type LatestRevisions = BTreeMap<u32, BTreeMap<u32, Revision>>;
+/// The latest update of each run, by submission.
+type LatestUpdates = BTreeMap<u32, BTreeMap<u32, Update>>;
 
 /// Whether a run belongs to a search whose observations mean the same as this one's.
 fn observes_alike(project_state: &ProjectState, search: &Search, found: &RunRef<'_>) -> bool {
@@ -113,7 +113,7 @@ fn logged(
     project_state: &ProjectState,
     search: &Search,
     found: &RunRef<'_>,
-    logs: &mut LatestRevisions,
+    logs: &mut LatestUpdates,
 ) -> Result<Option<Observation>> {
     let Some(place) = found.run.ledger_ref() else { return Ok(None) };
     if !observes_alike(project_state, search, found) {
@@ -124,7 +124,7 @@ fn logged(
         free.insert(log.latest()?);
     }
     match logs.get(&place.submission).and_then(|latest| latest.get(&place.index)) {
-        Some(&revision) => Ok(log.read(revision)?),
+        Some(&update) => Ok(log.read(update)?),
         None => Ok(None),
     }
 }
