@@ -70,6 +70,9 @@ impl World {
                             .revisions
                             .insert((submission, revision.number), revision.runs.clone());
                     }
+                    if matches!(event.kind, EventKind::Blocked { .. }) {
+                        self.check_event(submission, &event);
+                    }
                     if matches!(event.kind, EventKind::Abandoned { .. }) {
                         self.count(Counter::Abandoned);
                         let run = LedgerRef { submission, index: event.run };
