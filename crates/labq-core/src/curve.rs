@@ -1,6 +1,7 @@
 //! The values of a metric over the steps of one run.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use regex::bytes::Regex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -16,12 +17,30 @@ pub type Curves = BTreeMap<String, Curve>;
 
 /// The (step, value) points of one metric. Steps are finite and rise. A value may be NaN or
 /// infinite.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub struct Curve {
-    points: Vec<(f64, f64)>,
+    /// The points, apart from the strays.
+    rising: Vec<(f64, f64)>,
+    strays: Option<Box<Strays>>,
     /// The point that was written last, which need not have the highest step.
     latest: Option<(f64, f64)>,
     pub steps: Steps,
+}
+
+/// The points that came after one with a higher step. To put each in its place at once would take
+/// quadratic time.
+#[derive(Debug, Clone, Default)]
+struct Strays {
+    /// The values, by the bits of their steps.
+    values: BTreeMap<u64, f64>,
+    /// All points of the curve in order, once somebody has asked for them.
+    merged: OnceLock<Vec<(f64, f64)>>,
+}
+
+impl PartialEq for Curve {
+    fn eq(&self, other: &Self) -> bool {
+        (self.points(), self.latest, self.steps) == (other.points(), other.latest, other.steps)
+    }
 }
 
 /// Where a curve's steps come from.
@@ -42,38 +61,42 @@ impl Curve {
     /// different value at its step.
     pub fn record(&mut self, step: Option<f64>, value: f64) -> bool {
         let given = step.filter(|step| step.is_finite());
-        let last = self.points.last().map(|point| point.0);
+        let last = self.rising.last().map(|point| point.0);
         let step = given.unwrap_or(last.map_or(1.0, |at| at + 1.0));
         self.latest = Some((step, value));
         if given.is_some() {
             self.steps = Steps::Given;
         }
+        if let Some(strays) = &mut self.strays {
+            strays.merged.take();
+        }
         if last.is_none_or(|last| step > last) {
-            self.points.push((step, value));
+            self.rising.push((step, value));
             return false;
         }
-        let at = self.points.partition_point(|&(known, _)| known < step);
-        match self.points.get_mut(at).filter(|(known, _)| *known == step) {
-            Some(point) => std::mem::replace(&mut point.1, value).to_bits() != value.to_bits(),
+        let at = self.rising.partition_point(|&(known, _)| known < step);
+        let replaced = match self.rising.get_mut(at).filter(|(known, _)| *known == step) {
+            Some(point) => Some(std::mem::replace(&mut point.1, value)),
+            // Adding zero makes one step of 0 and -0.
             None => {
-                self.points.insert(at, (step, value));
-                false
+                self.strays.get_or_insert_default().values.insert((step + 0.0).to_bits(), value)
             }
-        }
+        };
+        replaced.is_some_and(|old| old.to_bits() != value.to_bits())
     }
 
     /// Appends the curve of a later attempt. That attempt starts from a checkpoint, so the points
     /// after the checkpoint are dropped. Without steps nobody knows which those are, and all stay.
     pub fn resume_with(&mut self, later: &Self) {
         if later.steps != Steps::Counted
-            && let Some(&(first, _)) = later.points.first()
+            && let Some(&(first, _)) = later.points().first()
         {
-            self.points.truncate(self.points.partition_point(|&(step, _)| step < first));
-            self.points.extend(&later.points);
+            self.truncate(self.points().partition_point(|&(step, _)| step < first));
+            self.rising.extend(later.points());
             self.latest = later.latest;
             self.steps = later.steps;
         } else {
-            for &(_, value) in &later.points {
+            for &(_, value) in later.points() {
                 self.record(None, value);
             }
         }
@@ -81,38 +104,47 @@ impl Curve {
 
     /// Whether [`Self::resume_with`] would drop all of this curve for one that starts differently.
     pub fn is_replaced_by(&self, later: &Self) -> bool {
-        let firsts = self.points.first().zip(later.points.first());
+        let firsts = self.points().first().zip(later.points().first());
         later.steps == Steps::Given
             && firsts.is_some_and(|(own, other)| other.0 <= own.0 && other != own)
     }
 
     /// If the curve has got past a step, drops the points from that step on, and returns true.
     pub fn rewind_to(&mut self, step: f64) -> bool {
-        let has_later = self.points.last().is_some_and(|&(last, _)| last > step);
+        let has_later = self.rising.last().is_some_and(|&(last, _)| last > step);
         if has_later {
-            self.truncate(self.points.partition_point(|&(known, _)| known < step));
+            self.truncate(self.points().partition_point(|&(known, _)| known < step));
         }
         has_later
     }
 
     /// Keeps only the first points.
     pub fn truncate(&mut self, length: usize) {
-        self.points.truncate(length);
-        self.latest = self.points.last().copied();
+        if self.strays.is_some() {
+            (self.rising, self.strays) = (self.points().to_vec(), None);
+        }
+        self.rising.truncate(length);
+        self.latest = self.rising.last().copied();
     }
 
     /// Keeps only the point that was written last.
     pub fn keep_last(&mut self) {
-        self.points = self.latest.into_iter().collect();
+        (self.rising, self.strays) = (self.latest.into_iter().collect(), None);
     }
 
     pub fn points(&self) -> &[(f64, f64)] {
-        &self.points
+        let Some(strays) = &self.strays else { return &self.rising };
+        strays.merged.get_or_init(|| {
+            let others = strays.values.iter().map(|(&step, &value)| (f64::from_bits(step), value));
+            let mut all: Vec<_> = self.rising.iter().copied().chain(others).collect();
+            all.sort_by(|a, b| a.0.total_cmp(&b.0));
+            all
+        })
     }
 
     /// Returns the points whose values are finite.
     pub fn finite(&self) -> impl Iterator<Item = (f64, f64)> {
-        self.points.iter().copied().filter(|(_, value)| value.is_finite())
+        self.points().iter().copied().filter(|(_, value)| value.is_finite())
     }
 
     /// Returns the value that was written last.
@@ -129,22 +161,22 @@ impl Curve {
     /// there are equally many.
     pub fn shares_steps_with(&self, other: &Self) -> bool {
         match (self.steps == Steps::Given, other.steps == Steps::Given) {
-            (false, false) => self.points.len() == other.points.len(),
+            (false, false) => self.points().len() == other.points().len(),
             (own, others) => own && others,
         }
     }
 
     /// Returns the value at exactly this step.
     pub fn at(&self, step: f64) -> Option<f64> {
-        let position = self.points.partition_point(|&(known, _)| known < step);
-        self.points.get(position).filter(|(known, _)| *known == step).map(|&(_, value)| value)
+        let position = self.points().partition_point(|&(known, _)| known < step);
+        self.points().get(position).filter(|(known, _)| *known == step).map(|&(_, value)| value)
     }
 
     /// Returns the step since which the curve has had no finite value. A gap that it recovered from
     /// does not count.
     pub fn diverged_at(&self) -> Option<f64> {
         let (end, _) = self.latest?;
-        let up_to_end = self.points.iter().rev().skip_while(|&&(step, _)| step > end);
+        let up_to_end = self.points().iter().rev().skip_while(|&&(step, _)| step > end);
         up_to_end.take_while(|(_, value)| !value.is_finite()).last().map(|&(step, _)| step)
     }
 }
