@@ -5,6 +5,7 @@ pub mod links;
 pub mod modes;
 mod open_files;
 mod relocation;
+mod sparse;
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
@@ -144,7 +145,7 @@ pub fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
     let mut source = fs::File::open(from)?;
     let metadata = source.metadata()?;
     let mut copy = fs::File::create(to)?;
-    io::copy(source.file_mut(), copy.file_mut()).map_err(|error| {
+    sparse::copy(source.file_mut(), &metadata, copy.file_mut()).map_err(|error| {
         io::Error::new(error.kind(), format!("failed to write `{}`: {error}", to.display()))
     })?;
     // A Samba share may refuse both, and the content is what counts.

@@ -33,6 +33,7 @@ pub fn send(
         "--from0",
         "--ignore-times",
         "--times",
+        "--sparse",
         "--copy-links",
         "--executability",
     ]);

@@ -11,6 +11,9 @@ use crate::Result;
 use crate::files::{self, modes};
 use crate::ports::{FileKind, Fs, Metadata, OpenMode, real_fs};
 
+const SMALLEST_HOLE: usize = 64 << 10;
+static ZEROS: [u8; SMALLEST_HOLE] = [0; SMALLEST_HOLE];
+
 /// The files of the machine that this process runs on.
 #[derive(Debug, Clone, Copy)]
 pub struct OwnDisk(pub Fs);
@@ -173,10 +176,21 @@ impl OwnDisk {
         } else {
             self.0.open(path, OpenMode::Update)?
         };
-        if file.size()? < chunk.offset {
+        let size = file.size()?;
+        if size < chunk.offset {
             return Err(written_by_another(path));
+        } else if size > chunk.offset {
+            return file.write_all_at(bytes, chunk.offset);
         }
-        file.write_all_at(bytes, chunk.offset)
+        // Zeros that are not written stay holes. The last byte gives the file its length.
+        let mut written = 0;
+        for (start, block) in (0..).step_by(SMALLEST_HOLE).zip(bytes.chunks(SMALLEST_HOLE)) {
+            if block == ZEROS {
+                file.write_all_at(&bytes[written..start], chunk.offset + written as u64)?;
+                written = (start + SMALLEST_HOLE).min(bytes.len() - 1);
+            }
+        }
+        file.write_all_at(&bytes[written..], chunk.offset + written as u64)
     }
 
     /// Gives a complete part its real name, time and mode.
