@@ -1,16 +1,18 @@
 //! `labq logs`.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use labq_core::inventory::RunRef;
-use labq_core::run::{LedgerRef, State};
+use labq_core::run::{LedgerRef, RunId, State};
 use labq_core::text::{count, first_few, printable};
 use labq_engine::client::Side;
 use labq_store::attempt::RunFolder;
 use labq_store::journal;
 use labq_store::project_state::ProjectState;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{TICK, Tracked};
@@ -37,6 +39,14 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Serialize)]
+struct JsonLog {
+    id: RunId,
+    state: State,
+    path: Option<PathBuf>,
+    text: LogTail,
 }
 
 impl Args {
@@ -132,14 +142,14 @@ impl Args {
     fn print_json(&self, project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<()> {
         let mut logs = Vec::new();
         for found in runs {
-            let mut text = Vec::new();
-            self.open(project_state, found)?.copy_new(&mut text)?;
-            let path = self.folder(project_state, found)?.map(|folder| folder.log());
-            let state = found.run.state();
-            let text = String::from_utf8_lossy(&text);
-            logs.push(json!({"id": found.id(), "state": state, "path": path, "text": text}));
+            logs.push(JsonLog {
+                id: found.id(),
+                state: found.run.state(),
+                path: self.folder(project_state, found)?.map(|folder| folder.log()),
+                text: self.open(project_state, found)?,
+            });
         }
-        Ok(ui::json(&json!({"logs": logs}))?)
+        Ok(ui::json(&BTreeMap::from([("logs", logs)]))?)
     }
 
     /// Prints the log until the run ends, and goes on into each further attempt.
