@@ -37,7 +37,8 @@ pub struct Configuration {
     pub unreadable: bool,
     /// Whether a search has yet to draw its other parameters.
     pub is_undrawn: bool,
-    pub runs: BTreeMap<u32, Run>,
+    /// The runs are boxed, since a map makes room for eleven and most configurations have one.
+    pub runs: BTreeMap<u32, Box<Run>>,
 }
 
 /// One replication of a configuration.
@@ -83,6 +84,12 @@ pub struct Origin {
     pub parent: Option<Box<Parent>>,
     /// The [`crate::pipeline::Lineages::fingerprint`] that `labq accept` has let the run have.
     pub accepted_lineage: Option<String>,
+}
+
+impl Configuration {
+    pub fn run(&self, rep: u32) -> Option<&Run> {
+        self.runs.get(&rep).map(AsRef::as_ref)
+    }
 }
 
 impl Run {
@@ -136,8 +143,14 @@ impl Inventory {
         self.jobs.get_key_value(job).into_iter().flat_map(|(job, runs)| {
             runs.configs.iter().flat_map(move |(&number, config)| {
                 let earlier = &runs.earlier;
-                let run_ref = move |(&rep, run)| RunRef { job, number, rep, config, run, earlier };
-                config.runs.iter().map(run_ref)
+                config.runs.iter().map(move |(&rep, run)| RunRef {
+                    job,
+                    number,
+                    rep,
+                    config,
+                    run,
+                    earlier,
+                })
             })
         })
     }

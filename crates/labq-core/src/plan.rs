@@ -244,7 +244,7 @@ impl Planner<'_> {
         // Seeds come from the stored values, so that declaring an earlier value changes no seed.
         let base = seed_base(job, stored.map_or(&params, |(_, config)| &config.params));
         for rep in reps {
-            let previous: Option<&Run> = stored.and_then(|(_, config)| config.runs.get(&rep));
+            let previous: Option<&Run> = stored.and_then(|(_, config)| config.run(rep));
             self.plan.start.push(PlannedRun {
                 id: id(number, rep),
                 folder: folder.clone(),
@@ -428,7 +428,7 @@ mod tests {
             params: Params::from_iter([("a", Value::Int(1))]),
             unreadable: false,
             is_undrawn: false,
-            runs: runs.iter().map(run).collect(),
+            runs: runs.iter().map(run).map(|(rep, run)| (rep, Box::new(run))).collect(),
         };
         let job = JobRuns { configs: [(7, config)].into(), highest: 9, ..JobRuns::default() };
         Inventory { jobs: [("j".to_owned(), job)].into() }

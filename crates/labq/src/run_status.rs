@@ -30,7 +30,7 @@ pub type RunWithStaleness<'a> = (RunRef<'a>, Option<Stale>);
 #[derive(Debug, Serialize)]
 pub struct StatusRow<'a> {
     id: RunId,
-    pub job: &'a str,
+    job: &'a str,
     params: serde_json::Value,
     rep: u32,
     /// The run that it comes from, in a pipeline.
@@ -47,7 +47,7 @@ pub struct StatusRow<'a> {
     warning: Option<&'a str>,
     /// Whether the run is done without its `bad_inputs`.
     partial: bool,
-    pub bad_inputs: &'a [BadInput],
+    bad_inputs: &'a [BadInput],
     started: Option<Timestamp>,
     ended: Option<Timestamp>,
     /// For a run whose host cannot be reached, this and `last_heard` give its last known state.

@@ -129,7 +129,7 @@ mod tests {
         let config = |&(files, state): &(&str, State)| {
             let progress = RunProgress { state, ..RunProgress::default() };
             let origin = Origin { batch: Some(2), ..Origin::default() };
-            let runs = [(0, Run { progress, origin, ..Run::default() })].into();
+            let runs = [(0, Box::new(Run { progress, origin, ..Run::default() }))].into();
             Configuration {
                 params: Params::from_iter([(INPUTS, files_value(names(files)))]),
                 runs,

@@ -44,13 +44,13 @@ pub fn plan(
     let mut unfinished = Vec::new();
     for &(&number, config) in &members {
         if !planner.keep(number, config, is_settled) && !config.is_undrawn {
-            unfinished.extend(config.runs.iter().next().map(|(&rep, run)| (number, rep, run)));
+            unfinished.extend(config.runs.iter().next().map(|(&rep, run)| (number, rep, &**run)));
         }
     }
     // A number that no draw has used is given out again, unless its host may yet make one.
     for (&number, config) in known.configs.iter().filter(|(_, config)| config.is_undrawn) {
         let is_free = |run: &&Run| run.state().is_unsuccessful() && !run.progress.is_abandoned;
-        unfinished.extend(config.runs.get(&0).filter(is_free).map(|run| (number, 0, run)));
+        unfinished.extend(config.run(0).filter(is_free).map(|run| (number, 0, run)));
     }
 
     let missing = planner.budget().saturating_sub(planner.spent) as usize;

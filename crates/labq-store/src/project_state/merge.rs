@@ -186,7 +186,7 @@ impl<'a> Merge<'a> {
             Some(rep) if duplicate.is_none() => rep,
             _ => lowest_free(&config.runs),
         };
-        config.runs.insert(free, run);
+        config.runs.insert(free, Box::new(run));
     }
 
     fn origin(&mut self, record: &Record) -> Origin {
@@ -240,7 +240,7 @@ impl<'a> Merge<'a> {
     }
 }
 
-fn lowest_free(runs: &BTreeMap<u32, Run>) -> u32 {
+fn lowest_free(runs: &BTreeMap<u32, Box<Run>>) -> u32 {
     let gap = (0..).zip(runs.keys()).find(|(position, rep)| position != *rep);
     gap.map_or(runs.len() as u32, |(position, _)| position)
 }

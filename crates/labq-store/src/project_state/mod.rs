@@ -39,7 +39,7 @@ pub struct ProjectState {
     /// The error of a ledger entry that could not be read, and so may hide live runs.
     pub damage: Option<Error>,
     /// Runs in the trash, by their last ledger reference.
-    pub(crate) removed: HashMap<LedgerRef, (RunId, Run)>,
+    pub(crate) removed: HashMap<LedgerRef, (RunId, Box<Run>)>,
 }
 
 /// The attempts outside the results tree, by run, each with the number of its submission.
@@ -261,7 +261,7 @@ impl ProjectState {
                     needs_new_name,
                     unknown_reason: None,
                 };
-                config.runs.insert(planned.id.rep, run);
+                config.runs.insert(planned.id.rep, Box::new(run));
             }
         }
         Ok(())

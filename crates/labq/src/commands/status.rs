@@ -11,13 +11,13 @@ use labq_core::text::{count, printable, thousands};
 use labq_core::units::Seconds;
 use labq_engine::client::{PollReport, SubmissionOnHost};
 use labq_store::project_state::ProjectState;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::alike_failures::{AlikeFailures, RunOutcome};
 use crate::diagnostics::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
-use crate::run_status::{self, RunWithStaleness, StatusRow, note, status_row, with_staleness};
+use crate::run_status::{self, RunWithStaleness, note, status_row, with_staleness};
 use crate::selection::{Selection, is_trial};
 use crate::stores::{OpenStore, Stores};
 use crate::{left_on_host, ui};
@@ -38,10 +38,25 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Debug, Default, Serialize)]
-struct StatusReport<'a> {
-    runs: Vec<StatusRow<'a>>,
-    trials: Vec<StatusRow<'a>>,
+/// The rows of some runs, each of which is made only as it is written.
+struct Rows<'a> {
+    store: &'a OpenStore,
+    hints: &'a Hints,
+    runs: Vec<RunWithStaleness<'a>>,
+}
+
+impl Serialize for Rows<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let OpenStore { project_state, poll_report, .. } = self.store;
+        let row = |run| status_row(project_state, poll_report, self.hints, run);
+        serializer.collect_seq(self.runs.iter().map(row))
+    }
+}
+
+#[derive(Default, Serialize)]
+struct StatusReport<'a, R> {
+    runs: R,
+    trials: R,
     bad_inputs: BTreeSet<&'a Path>,
     /// The reasons why queued runs cannot start.
     held_back: BTreeSet<String>,
@@ -54,7 +69,8 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let stores = Stores::find()?;
         // Only the reports of two stores are gathered, since that takes much memory.
-        let mut joined = stores.are_two().then(|| serde_json::json!(StatusReport::default()));
+        let mut joined =
+            stores.are_two().then(|| serde_json::json!(StatusReport::<[(); 0]>::default()));
         stores.for_each(&self.selection.names, |store| {
             stores.introduce(store);
             let part =
@@ -82,10 +98,11 @@ impl Args {
         let waiting = distinct(&poll_report.resource_waits);
         let set_aside = run_status::set_aside(project_state, &runs);
         if self.json {
-            let rows = runs.iter().map(|run| status_row(project_state, poll_report, &hints, run));
-            let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
-            let bad_inputs =
-                runs.iter().flat_map(|row| row.bad_inputs).map(|bad| bad.path.as_path()).collect();
+            let (trials, runs): (Vec<_>, Vec<_>) =
+                runs.iter().partition(|(it, _)| is_trial(it.job));
+            let bad_inputs = runs.iter().flat_map(|(found, _)| found.run.progress.bad_inputs());
+            let bad_inputs = bad_inputs.map(|bad| bad.path.as_path()).collect();
+            let [runs, trials] = [runs, trials].map(|runs| Rows { store, hints: &hints, runs });
             let report = StatusReport { runs, trials, bad_inputs, held_back, waiting, set_aside };
             match part {
                 Some(part) => *part = serde_json::to_value(report).map_err(std::io::Error::from)?,
@@ -155,8 +172,9 @@ impl Args {
         let mut labels = HashMap::new();
         let cells = |&&(found, stale): &&RunWithStaleness<'_>| {
             let labels = labels.entry(found.job.to_owned()).or_insert_with(|| {
-                let params: Vec<_> =
-                    project_state.inventory.runs_of(found.job).map(|run| run.params()).collect();
+                let mut runs: Vec<_> = project_state.inventory.runs_of(found.job).collect();
+                runs.dedup_by_key(|run| run.number);
+                let params: Vec<_> = runs.iter().map(|run| run.params()).collect();
                 Labels::among(&params)
             });
             let (state, progress) = (found.run.state(), &found.run.progress);
