@@ -61,7 +61,7 @@ impl World {
             ["amendments", _] if is_client => {
                 for event in self.events_in(&to.join("events.jsonl")) {
                     self.note(|| format!("  decides on run {}: {:?}", event.run, event.kind));
-                    if matches!(event.kind, EventKind::Dropped { .. }) {
+                    if matches!(event.kind, EventKind::Dropped { .. } | EventKind::Blocked { .. }) {
                         self.observe_event(submission, &event);
                     }
                     if let EventKind::Revised(revision) = &event.kind {
