@@ -99,6 +99,9 @@ pub struct GpuUse {
     pub percents: u32,
     /// The peak memory.
     pub memory: Option<Size>,
+    /// The memory that the GPU has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Size>,
 }
 
 /// How far a program says it has come, from its first report to its latest.
@@ -201,6 +204,7 @@ impl Slice {
             gpu.samples = gpu.samples.saturating_add(more.samples);
             gpu.percents = gpu.percents.saturating_add(more.percents);
             gpu.memory = gpu.memory.max(more.memory);
+            gpu.capacity = gpu.capacity.max(more.capacity);
         }
     }
 
@@ -286,7 +290,8 @@ mod tests {
         let (mut usage, samples) = (Usage::default(), 7 * 86_400 / 2);
         for sample in 0..samples {
             let memory = Size(if sample == 1234 { 9 << 30 } else { 1 << 30 });
-            let gpus = vec![GpuUse { samples: 1, percents: 80, memory: Some(memory) }; 8];
+            let gpu = GpuUse { samples: 1, percents: 80, memory: Some(memory), capacity: None };
+            let gpus = vec![gpu; 8];
             let slice = Slice { ms: 2000, samples: 1, cpu_ms: 3000, ..Slice::default() };
             usage.record(Slice { memory, gpus, ..slice });
         }

@@ -1,6 +1,5 @@
 //! Finds runs that leave so much of their GPU unused that several could share it.
 
-use labq_core::text::printable;
 use labq_core::usage::Slice;
 
 use super::bottleneck::{BUSY_GPU, UNTOUCHED_GPU, gpu_use};
@@ -13,10 +12,10 @@ const USABLE_MEMORY: f64 = 0.8;
 
 /// Reports a run that has one GPU to itself, and would fit on it several times.
 pub fn spare_gpu(attempt: &AttemptFacts<'_>, window: &Slice) -> Option<Cause> {
-    let ([gpu], [used], None) = (attempt.gpus, &window.gpus[..], attempt.job.gpu.share) else {
+    let ([used], None) = (&window.gpus[..], attempt.job.gpu.share) else {
         return None;
     };
-    let (busy, total) = (gpu_use(used)?, gpu.memory?);
+    let (busy, total) = (gpu_use(used)?, used.capacity?);
     // The whole attempt counts for its memory, since a run that has too little fails.
     let peak = attempt.usage?.total().gpus.first()?.memory?;
     let fits = |&runs: &u32| {
@@ -25,11 +24,10 @@ pub fn spare_gpu(attempt: &AttemptFacts<'_>, window: &Slice) -> Option<Cause> {
     let is_at_work = busy > 0 && peak >= UNTOUCHED_GPU;
     let runs = RUNS_PER_GPU.into_iter().find(fits)?;
     let share = 1.0 / f64::from(runs);
-    (is_at_work && !gpu.is_exclusive && !attempt.job.spans_nodes()).then(|| {
-        let evidence = format!(
-            "its GPU ({}) worked {busy}% of the time, with at most {peak} of {total} in use",
-            printable(&gpu.name)
-        );
+    let is_exclusive = attempt.gpus.iter().any(|gpu| gpu.is_exclusive);
+    (is_at_work && !is_exclusive && !attempt.job.spans_nodes()).then(|| {
+        let evidence =
+            format!("its GPU worked {busy}% of the time, with at most {peak} of {total} in use");
         let advice = format!(
             "set gpus = {share} (--gpus {share}), and {runs} of your runs share each GPU; \
              `labq scale {} --gpus 1,{share}` measures the gain",

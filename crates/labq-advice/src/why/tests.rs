@@ -10,7 +10,12 @@ const MINUTE: u64 = 60_000;
 /// this busy.
 fn minute(cores: u32, runnable: f64, on_storage: f64, gpus: &[u32]) -> Usage {
     let ms = |threads: f64| (threads * MINUTE as f64) as u64;
-    let gpu = |&busy: &u32| GpuUse { samples: 6, percents: 6 * busy, memory: Some(Size(9 << 30)) };
+    let gpu = |&busy: &u32| GpuUse {
+        samples: 6,
+        percents: 6 * busy,
+        memory: Some(Size(9 << 30)),
+        capacity: None,
+    };
     let slice = Slice {
         ms: MINUTE,
         cpu_ms: ms(runnable.min(cores.into())),
@@ -147,4 +152,18 @@ fn a_kill_is_for_want_of_memory_unless_the_kernel_says_otherwise() {
         ["out-of-memory", "out-of-memory", "killed"]
     );
     assert!(after(Some(1)).advice.contains("memory = \"6G\""));
+}
+
+#[test]
+fn a_share_is_suggested_only_if_both_the_work_and_the_memory_fit() {
+    let advice = |busy: u32, gib: u64| {
+        let mut usage = minute(4, 3.5, 0.0, &[busy]);
+        usage.history[0].gpus[0].capacity = Some(Size(gib << 30));
+        let causes = attempt(&job(), Some(&usage)).causes();
+        causes.into_iter().find(|cause| cause.code == "gpu-shareable").map(|cause| cause.advice)
+    };
+    assert!(advice(15, 80).unwrap().contains("gpus = 0.25"));
+    assert!(advice(15, 24).unwrap().contains("gpus = 0.5"));
+    assert!(advice(35, 80).unwrap().contains("gpus = 0.5"));
+    assert_eq!([advice(15, 16), advice(60, 80), advice(0, 80)], [None, None, None]);
 }

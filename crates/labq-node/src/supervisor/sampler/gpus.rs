@@ -72,7 +72,7 @@ impl GpuSampler {
         let mut command = Command::new("nvidia-smi");
         command.arg(format!("--id={}", self.uuids.join(",")));
         command.args([
-            "--query-gpu=uuid,utilization.gpu,memory.used",
+            "--query-gpu=uuid,utilization.gpu,memory.used,memory.total",
             "--format=csv,noheader,nounits",
         ]);
         // The supervisor waits for all of its children, and so for this one.
@@ -109,11 +109,13 @@ fn parse(text: &str, uuids: &[String]) -> Vec<GpuUse> {
         let row = text.lines().find_map(|line| line.strip_prefix(uuid.as_str())?.strip_prefix(','));
         let mut cells =
             row.unwrap_or_default().split(',').map(|cell| cell.trim().parse::<u32>().ok());
-        let (percent, mib) = (cells.next().flatten(), cells.next().flatten());
+        let percent = cells.next().flatten();
+        let mut size = || cells.next().flatten().map(|mib| Size(u64::from(mib) << 20));
         GpuUse {
             samples: percent.is_some().into(),
             percents: percent.unwrap_or(0).min(100),
-            memory: mib.map(|mib| Size(u64::from(mib) << 20)),
+            memory: size(),
+            capacity: size(),
         }
     };
     uuids.iter().map(gpu).collect()
