@@ -82,13 +82,18 @@ def test_a_name_starts_just_that_run_and_json_gives_the_ids(lab):
     assert list(lab.runs()) == ["a.3.1"] and ids("a.3.1") == []
     assert ids("3", "a.3.0") == ["a.3.0"] and ids("a.3.1", "--rerun", "all") == ["a.3.1"]
 
+    # The configurations that were passed over keep the ids that a dry run gave them.
+    to_come = lab.json("run", "--dry-run")["start"]
+    assert {run["id"][:3]: run["params"]["x"] for run in to_come} == {"a.1": 1, "a.2": 2}
+    assert ids("a.2.0") == ["a.2.0"] and ids("a.1") == ["a.1.0", "a.1.1"]
+
     # These lie outside the grid and its `reps`.
     failed = json.loads(lab.labq("run", "-px=9", "-r4", "--json", code=1).stdout)["runs"]
     assert [run["state"] for run in failed] == ["failed"] * 4
     lab.open_gate()
     assert ids(failed[3]["id"]) == [failed[3]["id"]]
     assert lab.states(failed[0]["id"][:-2]) == ["failed"] * 3 + ["done"]
-    assert len(ids("-d")) == 4
+    assert ids("-d") == ["a.2.1"]
     for name in ("a.77", "a.3.5"):
         assert "names no run" in lab.refusal("run", name)
     assert "no job named" in lab.refusal("run", "b.1.0")

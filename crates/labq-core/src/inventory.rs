@@ -1,6 +1,6 @@
 //! What exists: every known configuration and run of a results tree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -23,6 +23,9 @@ pub struct JobRuns {
     /// The highest configuration number ever taken, even if its folder is unreadable or in the
     /// trash.
     pub highest: u32,
+    /// Lower numbers that were passed over. They are given out first, so that starting one
+    /// configuration by name does not change the ids of those to come.
+    pub skipped: BTreeSet<u32>,
     /// The values declared for parameters that older configurations lack.
     pub earlier: Params,
 }

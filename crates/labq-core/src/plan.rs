@@ -48,6 +48,14 @@ impl Plan {
         self.redo.iter().chain(&self.rebatched)
     }
 
+    /// Returns the new configuration numbers that its runs pass over.
+    pub fn skipped(&self, known: Option<&JobRuns>) -> BTreeSet<u32> {
+        let highest = known.map_or(0, |known| known.highest);
+        let taken: BTreeSet<u32> = self.start.iter().map(|run| run.id.config).collect();
+        let new = highest.saturating_add(1)..taken.last().copied().unwrap_or(0);
+        new.filter(|number| !taken.contains(number)).collect()
+    }
+
     /// Returns the runs to start, for checks on their values. Those that have yet to be drawn come
     /// as examples, which between them have every choice of the space.
     pub fn possible_runs(&self, job: &Job) -> Cow<'_, [PlannedRun]> {
@@ -93,7 +101,15 @@ pub fn plan(
         folders.entry(identity(&config.params)).or_default().push((number, config));
     }
 
-    let mut planner = Planner { sweep, reps, time, highest: known.highest, plan: Plan::default() };
+    let skipped = known.skipped.iter().copied().filter(|it| !known.configs.contains_key(it));
+    let mut planner = Planner {
+        sweep,
+        reps,
+        time,
+        skipped: skipped.collect(),
+        highest: known.highest,
+        plan: Plan::default(),
+    };
     let mut orphans = Orphans::new(sweep, known, &earlier);
     let mut requested = HashSet::new();
     let mut warnings = BTreeSet::new();
@@ -140,6 +156,7 @@ struct Planner<'a> {
     sweep: &'a Sweep,
     reps: Reps<'a>,
     time: &'a str,
+    skipped: BTreeSet<u32>,
     highest: u32,
     plan: Plan,
 }
@@ -169,6 +186,19 @@ impl Planner<'_> {
     fn should_redo(&self, config: &Configuration, run: &Run) -> bool {
         let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(config, run));
         is_picked && run.state() == State::Done && !config.unreadable
+    }
+
+    /// Gives out the number of a new configuration.
+    fn next_number(&mut self) -> Result<u32, UserError> {
+        if let Some(number) = self.skipped.pop_first() {
+            return Ok(number);
+        }
+        self.highest = self.highest.checked_add(1).ok_or_else(|| {
+            let job = &self.sweep.job.name;
+            let message = format!("{job} has a folder named param_{}", self.highest);
+            UserError::new(message, "rename it, so that there is a higher number to give out")
+        })?;
+        Ok(self.highest)
     }
 
     /// Plans the runs of one configuration. `matching` has the stored folders that hold it.
@@ -231,14 +261,8 @@ impl Planner<'_> {
         let (number, folder) = match stored {
             Some(&(number, config)) => (number, config.folder.clone()),
             None => {
-                self.highest = self.highest.checked_add(1).ok_or_else(|| {
-                    let message = format!("{job} has a folder named param_{}", self.highest);
-                    UserError::new(
-                        message,
-                        "rename it, so that there is a higher number to give out",
-                    )
-                })?;
-                (self.highest, config_folder(self.highest))
+                let number = self.next_number()?;
+                (number, config_folder(number))
             }
         };
         // Seeds come from the stored values, so that declaring an earlier value changes no seed.

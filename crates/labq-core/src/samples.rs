@@ -41,6 +41,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         end += runs;
         SubmittedJob {
             avoided: Default::default(),
+            skipped: Default::default(),
             job,
             runs: end - runs..end,
             waits_for: Default::default(),

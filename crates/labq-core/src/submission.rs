@@ -117,6 +117,9 @@ pub struct SubmittedJob {
     /// The runs that have failed on a host that was set aside, each with that host.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub avoided: BTreeMap<u32, String>,
+    /// The configuration numbers that it passes over, since only later ones were asked for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub skipped: BTreeSet<u32>,
     #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
     /// What some of the resumed runs were begun with, since that is not what they have now.

@@ -194,6 +194,7 @@ fn plan_jobs(
         runs.extend(start);
         submitted.push(SubmittedJob {
             avoided,
+            skipped: Default::default(),
             waits_for: waits_for(inventory, &sweep.job.name, sweep.job.after.iter(), target)?,
             awaited_parents: awaited_parents(
                 inventory,

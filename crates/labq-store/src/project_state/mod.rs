@@ -213,6 +213,7 @@ impl ProjectState {
                 ..Origin::default()
             };
             let job = self.inventory.jobs.entry(submitted.job.name.clone()).or_default();
+            job.skipped.extend(&submitted.skipped);
             for (index, (planned, progress)) in runs.by_ref().take(submitted.runs.len()) {
                 job.highest = job.highest.max(planned.id.config);
                 let config =

@@ -85,6 +85,7 @@ impl SubmitRequest<'_> {
                 )?,
                 resumed: resumed.collect(),
                 avoided: avoided_hosts(project_state, target, runs.clone().zip(&plan.start)),
+                skipped: plan.skipped(project_state.inventory.jobs.get(&job.name)),
                 begun_with,
                 references,
                 runs,

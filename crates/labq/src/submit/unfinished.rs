@@ -125,7 +125,10 @@ impl SubmitRequest<'_> {
             if !has_taker && others.changes.iter().any(|it| it.is_option) {
                 return refuse(fact, help);
             }
-            self.workspace.warnings.once(&format!("{fact}; {help}"));
+            // This waits until the queued runs have their changes, which may yet be refused.
+            if all.len() == before {
+                self.workspace.warnings.once(&format!("{fact}; {help}"));
+            }
         }
         Ok(all)
     }
