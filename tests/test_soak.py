@@ -34,6 +34,7 @@ def test_no_run_is_lost_or_done_twice_whatever_is_killed(soaked):
     folder, said = soaked
     assert len(list(folder.glob("project/runs/*/*/*/saves/payload"))) == 40
     assert len(re.findall(r" [1-9]\d*", re.search("killed:.*", said)[0])) == 7
+    assert len(re.findall(r" [1-9]\d*", re.search("revised:.*", said)[0])) == 4
 
 
 class Forgery:

@@ -24,6 +24,8 @@ echo "$run $token" >label
 [ -z "$parent" ] || cat "$parent/label" >parent
 [ "$nature" != stubborn ] || trap '' TERM
 sleep "$seconds"
+# Some runs stay queued until the job has been revised.
+until [ -e "$folder/revised-${2%-child}" ]; do sleep 0.2; done
 # Each job's first run keeps a victim of every kind alive until all kinds have been hit.
 while [ "$3.$4" = 1.0 ] && [ ! -e "$folder/all-hit" ]; do sleep 0.2; done
 if [ "$nature" = stubborn ]; then

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -121,7 +122,7 @@ class Sweep:
         return terminal not in self.clients or self.clients[terminal].poll() is not None
 
     def keep_clients_going(self) -> None:
-        """One follows each job, and one the searches. One races and revises, and one asks labq."""
+        """One follows each job, and one the searches. Others race, revise and ask for status."""
         done = Counter(run.partition(".")[0] for run in self.done)
         unfinished = [
             job for job in TARGETS if done[job] + done[job + CHILD] < 2 * self.reps * CONFIGURATIONS
@@ -132,11 +133,28 @@ class Sweep:
             self.clients["searches"] = self.start(*SEARCHES, "run")
         if unfinished and self.is_free("rival") and self.chance.random() < TICK:
             again = [*self.submission(self.chance.choice(unfinished)), "--detach"]
-            priority, minutes = self.chance.randrange(-2, 3), self.chance.randrange(5, 10)
-            revised = [*again, f"--priority={priority}", f"--time={minutes}m"]
-            self.clients["rival"] = self.start(*self.chance.choice([again, revised, ["fetch"]]))
+            self.clients["rival"] = self.start(*self.chance.choice([again, again, ["fetch"]]))
+        for job in unfinished:
+            self.revise_at_times(job)
         if self.is_free("status") and self.chance.random() < TICK:
             self.ask_status()
+
+    def revise_at_times(self, job: str) -> None:
+        """Changes a job's queued runs. Its runs do not end until that has worked once."""
+        terminal, is_revised = f"reviser of {job}", self.folder / f"revised-{job}"
+        if not self.is_free(terminal):
+            return
+        if not is_revised.exists() and self.revisions()[job]:
+            is_revised.touch()
+        if not is_revised.exists() or self.chance.random() < TICK / 10:
+            priority, minutes = self.chance.randrange(-9, 10), self.chance.randrange(5, 10)
+            options = [job, "--detach", f"--priority={priority}", f"--time={minutes}m"]
+            self.clients[terminal] = self.start(*self.submission(job), *options)
+
+    def revisions(self) -> Counter[str]:
+        """Counts, for each job, how often labq has said that it changed queued runs."""
+        said = self.log.read_text(errors="replace")
+        return Counter(re.findall(rf"(\w+)(?:{CHILD})?: now .* queued run", said))
 
     def ask_status(self) -> None:
         """Notes the last answer, and asks again. So no two overlap, and their order is known."""
