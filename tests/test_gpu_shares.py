@@ -1,5 +1,6 @@
 """Several runs on one card. The cards are those of a stand-in nvidia-smi."""
 
+import pytest
 from bed import HELD, on_slurm
 from harness import until
 from test_lab_gpus import holders
@@ -61,6 +62,7 @@ def test_between_people_a_card_stays_whole_and_they_take_turns(bed):
     assert sorted(run for run, *_ in bed.started(8)[6:]) == ["a.1.4", "a.1.5"]
 
 
+@pytest.mark.field
 def test_priority_orders_one_persons_wait_for_a_card_and_an_exclusive_one_is_not_shared(bed):
     with bed.gpus("lab1") as host:
         host["gpus"][0]["compute_mode"] = "Exclusive_Process"
@@ -91,6 +93,7 @@ def test_runs_share_the_cards_of_one_slurm_job(bed):
     assert sorted(cards for *_, cards in bed.started(8)[4:]) == ["0", "0", "1", "1"]
 
 
+@pytest.mark.field
 def test_why_suggests_a_share_and_scale_measures_it(bed):
     alice = bed.alice
     alice.target(["lab2"])

@@ -36,6 +36,7 @@ def test_queued_runs_take_new_resources_and_go_to_the_host_that_has_them(bed, ha
     alice.labq("wait")
 
 
+@pytest.mark.field
 @either_lab
 def test_a_retry_goes_to_the_other_host(bed, has_drive):
     alice = two_hosts(bed, has_drive)
@@ -48,6 +49,7 @@ def test_a_retry_goes_to_the_other_host(bed, has_drive):
     assert log.read_text() == "try 1\n"
 
 
+@pytest.mark.field
 @either_lab
 def test_a_host_on_which_runs_keep_failing_is_set_aside_and_named(bed, has_drive):
     alice = two_hosts(bed, has_drive)
@@ -72,6 +74,7 @@ def test_on_a_drive_the_hosts_see_to_that_with_the_laptop_off(bed):
     assert sum(run["attempts"] for run in alice.runs().values()) <= 12 + 4
 
 
+@pytest.mark.field
 @either_lab
 def test_max_failures_counts_all_hosts(bed, has_drive):
     alice = two_hosts(bed, has_drive)
@@ -107,6 +110,7 @@ def test_new_resources_replace_the_slurm_jobs_that_wait(bed):
 LATER = "[jobs.b]\ncommand = 'true'\nafter = 'a'\ntarget = 'c'\ntime = '1m'"
 
 
+@pytest.mark.field
 @on_slurm
 def test_priority_orders_slurm_jobs_across_projects(bed):
     alice, release = bed.alice, hold_cluster(bed)
@@ -123,6 +127,7 @@ def test_priority_orders_slurm_jobs_across_projects(bed):
     assert [run for run, *_ in bed.started(3)] == ["urgent.1.0", "usual.1.0", "last.1.0"]
 
 
+@pytest.mark.field
 @on_slurm
 def test_runs_that_run_out_get_larger_slurm_jobs_with_the_laptop_off(bed):
     alice, release = bed.alice, hold_cluster(bed)
@@ -145,6 +150,7 @@ def test_runs_that_run_out_get_larger_slurm_jobs_with_the_laptop_off(bed):
     alice.labq("wait")
 
 
+@pytest.mark.field
 @on_slurm
 def test_a_node_on_which_runs_keep_failing_is_excluded_and_named(bed):
     alice = bed.alice
@@ -156,6 +162,7 @@ def test_a_node_on_which_runs_keep_failing_is_excluded_and_named(bed):
     assert sum(run["attempts"] for run in alice.runs().values()) <= 10 + 4
 
 
+@pytest.mark.field
 @on_slurm
 def test_max_failures_and_stall_hold_on_slurm(bed):
     bed.alice.cluster()
