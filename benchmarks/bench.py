@@ -87,7 +87,7 @@ class Bench:
         """From a cold agent to the last result being on disk."""
         seconds = timed([self.labq, "run", f"-j{SLOTS}", *words], project)
         self.stop_agent()
-        finished = sum(1 for _ in project.glob("runs/*/param_*/*_num*"))
+        finished = sum(1 for _ in project.glob("runs/**/param_*/*_num*"))
         if finished != runs:
             raise SystemExit(f"labq finished {finished} of {runs} runs")
         return seconds

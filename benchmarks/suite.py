@@ -10,6 +10,7 @@ import agent
 import data
 import dispatch
 import forking
+import growth
 import latency
 import listing
 import rig
@@ -22,6 +23,7 @@ PARTS = {
     "agent": agent.measure,
     "listing": listing.measure,
     "data": data.measure,
+    "growth": growth.measure,
 }
 
 

@@ -78,6 +78,13 @@ PROGRAMS = {
         libc.fopen.restype = ctypes.c_void_p
         libc.fputs(b"text", ctypes.c_void_p(libc.fopen(b"native", b"w")))
     """,
+    "plain_files": """
+        import sys
+        text, raw, source = open("text", "w"), open("raw", "wb"), open(__file__)
+        text.write("text"), raw.write(b"raw")
+        sys.stdout = open("printed", "w")
+        print("printed")
+    """,
     "destructor": """
         class Noisy:
             def __del__(self, print=print): print("destroyed")

@@ -39,6 +39,8 @@ MOST_LEASES = 253
 LARGEST_CHOSEN_SEED = 1 << 32
 # It is started anew in a forked process.
 HARMLESS_THREADS = {"jemalloc_bg_thd"}
+# What `open` returns. Destroying one only flushes and closes it.
+PLAIN_FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedReader, io.BufferedRandom, io.FileIO}
 
 
 def open_files() -> Dict[int, str]:
@@ -306,23 +308,29 @@ def exit_code(order: Order) -> int:
     return 0
 
 
-def has_loose_ends(files: Dict[int, str]) -> bool:
-    """Whether the run has left something that acts when it is destroyed."""
-    if open_files() != files:
-        return True
+def flush_plain_files(files: Dict[int, str]) -> bool:
+    """Flushes what the run has left open. False if more is left that acts when it is destroyed."""
     made = gc.get_objects()
     kinds = {kind for kind in set(map(type, made)) if hasattr(kind, "__del__")}
+    others = open_files()
     with contextlib.suppress(Exception):
-        left = (found for found in made if type(found) in kinds)
-        return not all(isinstance(found, io.IOBase) and found.closed for found in left)
-    return True
+        for found in made:
+            if type(found) not in kinds or (isinstance(found, io.IOBase) and found.closed):
+                continue
+            if type(found) not in PLAIN_FILES:
+                return False
+            found.flush()
+            if found.fileno() not in files:
+                others.pop(found.fileno(), None)
+        return others == files
+    return False
 
 
 def finish(code: int, files: Dict[int, str], leave: Callable[[int], None]) -> NoReturn:
     """Taking the libraries apart costs more than the fork, and is left out where nothing shows."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    if not has_loose_ends(files):
+    if flush_plain_files(files):
         with contextlib.suppress(Exception):
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 stream.flush()  # type: ignore[union-attr]

@@ -30,7 +30,7 @@ pub struct Args {
     /// Keep printing until the run ends
     #[arg(short, long, conflicts_with_all = ["attempt", "json"])]
     follow: bool,
-    /// Only the last lines
+    /// Only the last lines. In a very long progress bar, each state is a line
     #[arg(short = 'n', long)]
     lines: Option<usize>,
     /// An earlier attempt, counted from 1 [default: the latest]
