@@ -1,6 +1,7 @@
 """An option or a setting is applied or refused, and never dropped."""
 
 import pytest
+from bed import HELD
 from harness import GATED, until
 from test_results import store
 
@@ -86,3 +87,10 @@ def test_an_option_that_nothing_can_take_is_refused(lab):
     assert "no GPU" in lab.refusal("run", "--gpus", "0", "--gpu-model", "a100")
     store(lab, 1, {"x": 1}, [[1]])
     assert "no rows" in lab.refusal("results", "-f", "curves", "--best")
+
+
+def test_an_option_for_runs_that_are_queued_on_another_target_names_that_target(bed):
+    bed.alice.target(["lab1"])
+    bed.alice.describe(f"jobs.a = {{ command = '''{HELD}''', reps = 2 }}")
+    bed.alice.labq("run", "-d", "--on", "lab", "-j1")
+    assert "add --on lab" in bed.alice.refusal("run", "-d", "--priority", "20")

@@ -289,3 +289,38 @@ def test_the_winners_of_a_search_are_confirmed_once_it_has_ended(lab):
     lab.labq("run")
     best = min(drawn(lab), key=final_loss)
     assert [run["params"] for run in lab.runs("confirm").values()] == [best] * 2
+
+
+def test_a_change_of_space_is_refused_while_runs_are_queued_and_a_lower_budget_is_named(lab):
+    describe(lab, "budget = 4")
+    (lab.marks / "hold-1").touch()
+    lab.labq("run", "-j1", "--detach")
+    until(lambda: lab.marked("started"))
+    assert "3 queued runs with space" in lab.refusal("run", "-p", "kind=a")
+    describe(lab, "budget = 2")
+    assert "more runs than its budget" in lab.labq("run", "--detach").stderr
+    (lab.marks / "hold-1").unlink()
+    lab.labq("wait")
+    describe(lab, "budget = 2", space="x = { uniform = [0, 1] }, kind = ['a'], fold = [0, 1]")
+    assert "could not be compared" in lab.refusal("run")
+
+
+def test_winners_come_from_what_the_search_describes_now(lab):
+    later = "[jobs.confirm]\nfrom = { job = 'tune', best = 1 }\ncommand = 'true'"
+    describe(lab, "budget = 2", space="x = { uniform = [0.2, 0.4] }, kind = ['a']")
+    lab.labq("run")
+    describe(lab, "budget = 2", later, space="x = { uniform = [5, 6] }, kind = ['a']")
+    lab.labq("run", "confirm")
+    assert [run["params"]["x"] >= 5 for run in lab.runs("confirm").values()] == [True]
+
+
+def test_a_search_gets_past_its_first_failures_and_retries_what_ran_out_of_time(lab):
+    describe(lab, "budget = 4", "max_failures = 1\ntime = '1s'")
+    (lab.marks / "hold-1").touch()
+    lab.labq("run", "-j1", code=1)
+    assert lab.states() == ["failed"] + ["cancelled"] * 3
+    lab.labq("run", "-j1", code=None)
+    assert lab.runs()["tune.1.0"]["attempts"] == 1 and lab.runs()["tune.2.0"]["attempts"] == 1
+    (lab.marks / "hold-1").unlink()
+    lab.labq("run", "--time", "10m")
+    assert lab.states() == ["done"] * 4

@@ -7,7 +7,7 @@ pub mod effects;
 pub mod filter;
 mod known_metrics;
 pub mod number;
-mod samples;
+pub mod samples;
 pub mod search;
 pub mod stats;
 pub mod study;

@@ -24,7 +24,7 @@ impl Job {
     /// Returns the conditions that are set, by their keys.
     fn conditions(&self) -> BTreeMap<&'static str, String> {
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
-        let resume = self.resume.as_ref();
+        let (resume, search) = (self.resume.as_ref(), self.search.as_ref());
         let memory = self.resources.memory.iter().chain(&self.escalation.memory);
         let time = self.resources.time.iter().chain(&self.escalation.time);
         let all = [
@@ -48,6 +48,14 @@ impl Job {
             ("checkpoint", resume.and_then(|resume| resume.checkpoint.clone())),
             ("signal", resume.and_then(|resume| Some(resume.warning.as_ref()?.signal.clone()))),
             ("signal_lead", resume.and_then(|it| it.warning.as_ref()?.lead).map(exact_time)),
+            ("space", search.map(|search| search.space.to_string())),
+            (
+                "metric",
+                search.map(|search| format!("{} ({})", search.metric, search.goal.phrase())),
+            ),
+            ("method", search.map(|search| serde_json::json!(search.method).to_string())),
+            ("stop_early", search.map(|search| search.stop_early.to_string())),
+            ("stop_after", search.and_then(|search| Some(search.stop_after?.to_string()))),
             ("strict", (!self.strict).then(|| "false".to_owned())),
             ("fail_on", list(&self.fail_on)),
             ("stage", list(&self.staged)),

@@ -13,7 +13,7 @@ use crate::value::Params;
 /// Plans a job that searches. New runs get `time` in their names.
 ///
 /// A configuration counts towards the budget if it lies in the space, and its run is under way, has
-/// ended well, or has failed by its own fault. A failed run is tried again only if it `is_stale`, or
+/// ended well, or has failed by its own fault. A failed run is tried again only if it `is_excused`, or
 /// if no run has ever got anywhere.
 pub fn plan(
     sweep: &Sweep,
@@ -21,7 +21,7 @@ pub fn plan(
     reps: Reps<'_>,
     inventory: &Inventory,
     time: &str,
-    is_stale: &dyn Fn(&Configuration, &Run) -> bool,
+    is_excused: &dyn Fn(&Configuration, &Run) -> bool,
 ) -> Result<Plan, UserError> {
     let job = &sweep.job.name;
     if sweep.reps > 1 {
@@ -37,9 +37,11 @@ pub fn plan(
     let mut planner = Planner { sweep, search, reps, time, known, plan: Plan::default(), spent: 0 };
     let members: Vec<_> = known.configs.iter().filter(|(_, it)| planner.is_member(it)).collect();
     let mut runs = members.iter().flat_map(|(_, config)| config.runs.values());
-    let has_got_anywhere = runs.any(|run| !run.state().is_unsuccessful());
+    // With `max_failures`, trying the first failures again would cancel the rest each time.
+    let may_blame_values =
+        sweep.job.max_failures.is_some() || runs.any(|run| !run.state().is_unsuccessful());
     let is_settled = |config: &Configuration, run: &Run| {
-        has_got_anywhere && is_own_failure(sweep, config, run) && !is_stale(config, run)
+        may_blame_values && is_own_failure(sweep, config, run) && !is_excused(config, run)
     };
     let mut unfinished = Vec::new();
     for &(&number, config) in &members {
@@ -53,7 +55,17 @@ pub fn plan(
         unfinished.extend(config.run(0).filter(is_free).map(|run| (number, 0, run)));
     }
 
-    let missing = planner.budget().saturating_sub(planner.spent) as usize;
+    let budget = planner.budget();
+    let is_waiting = |config: &Configuration| {
+        config.is_undrawn && config.runs.values().any(|run| run.state() == State::Queued)
+    };
+    if planner.spent > budget && members.iter().any(|(_, config)| is_waiting(config)) {
+        planner.plan.warnings.push(format!(
+            "{job} has more runs than its budget; `labq cancel {job} --state queued` drops those \
+             that have not started"
+        ));
+    }
+    let missing = budget.saturating_sub(planner.spent) as usize;
     let fresh = missing.saturating_sub(unfinished.len());
     for (number, rep, run) in unfinished.into_iter().take(missing) {
         planner.start(number, rep, Some(run));

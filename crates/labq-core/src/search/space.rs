@@ -2,6 +2,8 @@
 //!
 //! Samplers work on *points*, which have a number from 0 to 1 for each parameter.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::value::{Params, Value};
@@ -111,6 +113,19 @@ fn rounded(number: f64, step: f64) -> f64 {
 /// The searched parameters, in the order in which they were declared.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Space(Vec<(String, Distribution)>);
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |(name, distribution): (&str, &Distribution)| match distribution {
+            Distribution::Uniform(low, high) => format!("{name} = uniform [{low}, {high}]"),
+            Distribution::Log(low, high) => format!("{name} = log [{low}, {high}]"),
+            Distribution::Int(low, high) => format!("{name} = int [{low}, {high}]"),
+            Distribution::LogInt(low, high) => format!("{name} = log_int [{low}, {high}]"),
+            Distribution::Choice(values) => format!("{name} = {}", Value::List(values.clone())),
+        };
+        write!(f, "{{ {} }}", self.iter().map(describe).collect::<Vec<_>>().join(", "))
+    }
+}
 
 impl Space {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Distribution)> {

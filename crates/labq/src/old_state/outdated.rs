@@ -148,7 +148,7 @@ fn latest_stale<'a>(
     let mut stale_up_to = HashMap::new();
     for name in project_state.inventory.jobs.keys() {
         // Whatever an earlier job has left is input, and makes the new runs stale in their turn.
-        if jobs.iter().any(|job| job.after.contains(name)) {
+        if jobs.iter().any(|job| job.builds_on(name)) {
             continue;
         }
         // One run stands for its submission, unless another has written outside the project.

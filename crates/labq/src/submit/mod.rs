@@ -3,6 +3,8 @@
 //! Planning holds no lock. A plan is committed under the ledger's next number, and if another
 //! command took that number first, it is made again.
 
+mod checks;
+mod dry_run;
 mod entry;
 mod false_options;
 mod inputs;
@@ -17,7 +19,6 @@ mod sources;
 mod unfinished;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use labq_core::budget::Capacity;
 use labq_core::code::Code;
@@ -28,12 +29,11 @@ use labq_core::run::{RunId, State};
 use labq_core::select::Selector;
 use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
-use labq_core::{launch, nodes};
-use labq_engine::client::{Fetch, Side, awaited_parents, parent_results};
+use labq_engine::client::{Fetch, Side, parent_results};
 use labq_ssh::PrepareRequest;
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
-use labq_store::{files, trash};
+use labq_store::trash;
 
 use crate::failure::Result;
 use crate::follow::Tracked;
@@ -43,7 +43,6 @@ use crate::provenance::{CurrentInputs, hash_in_background};
 use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, interrupt, left_on_host, ui};
-use entry::waits_for;
 use plan::{PlannedJob, SubmitPlan};
 use resuming::Resuming;
 pub use resuming::{ResumeOptions, WithCode};
@@ -133,69 +132,6 @@ pub struct Submitted {
 }
 
 impl SubmitRequest<'_> {
-    /// Prints what [`Self::submit`] would start, and starts nothing.
-    pub fn dry_run(&self, as_json: bool) -> Result<()> {
-        let project_state = self.workspace.complete_project_state(Fetch::Quick)?;
-        let submit_plan =
-            self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
-        for change in self.check_unfinished(&project_state, &submit_plan, false)? {
-            ui::say(change.describe("a real run would set"));
-        }
-        if !submit_plan.starting().is_empty() {
-            self.source.check(&submit_plan.starting())?;
-            if self.target.is_none() {
-                self.local_capacity(&submit_plan.starting())?;
-            }
-        }
-        let resuming = self.find_resuming(&project_state, &submit_plan)?;
-        if !resuming.names().is_empty() {
-            resuming.choose_code(&Code::default(), self.wishes, submit_plan.runs().count())?;
-            ui::say(format_args!("A real run would resume {}.", resuming.names()));
-        }
-        let mut preview = None;
-        if let Some(target) = &self.target
-            && target.cluster.is_some()
-            && !submit_plan.starting().is_empty()
-        {
-            let send = |request: &PrepareRequest<'_>| self.workspace.ssh.preview(request);
-            preview = self.with_prepare_request(
-                target,
-                &project_state,
-                &submit_plan,
-                &Code::default(),
-                send,
-            )?;
-        }
-        report::dry_run(
-            &project_state,
-            &submit_plan,
-            preview.as_ref(),
-            as_json,
-            &self.how_to_redo(),
-        )?;
-        report::preparation(&submit_plan, self.target.is_some());
-        match (&self.target, preview.map(|preview| preview.unasked)) {
-            (Some(target), Some(Some(why))) => ui::warn(format_args!(
-                "{} was not asked, so its paths and its own limits are missing here: {why}",
-                target.name
-            )),
-            (Some(RemoteTarget { cluster: None, .. }), _) => {
-                ui::say("No host was asked whether they fit; `labq hosts` shows what there is.");
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Returns the runs that would start, after the checks that planning makes. It goes by the
-    /// ledger alone.
-    pub fn planned_runs(&self) -> Result<Vec<PlannedRun>> {
-        let project_state = ProjectState::read(&self.workspace.store, &Default::default())?;
-        let submit_plan =
-            self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
-        Ok(submit_plan.runs().cloned().collect())
-    }
-
     /// Plans the runs, prepares the target, and commits the submission.
     pub fn submit(&self) -> Result<Submitted> {
         let Workspace { store, client, ssh, .. } = self.workspace;
@@ -311,7 +247,9 @@ impl SubmitRequest<'_> {
     /// Returns what the user can do about stale runs. `ludwig` has no flag for only those.
     fn how_to_redo(&self) -> String {
         let store = self.workspace.store.root();
-        if !self.is_on_drive {
+        if self.mode == Mode::Rerun(Rerun::Stale) && self.parts.iter().any(|it| !it.is_named) {
+            "name the jobs before it too, to do the stale runs of all again".to_owned()
+        } else if !self.is_on_drive {
             "`--rerun stale` does those again, or `labq accept` keeps them".to_owned()
         } else if store == self.source.project.root {
             "`labq run ludwig --rerun stale` does those again, or `labq accept` keeps them"
@@ -356,58 +294,6 @@ impl SubmitRequest<'_> {
             parents: submit_plan.jobs.iter().flat_map(|it| it.parents.taken.clone()).collect(),
             awaits_parents: submit_plan.jobs.iter().any(|planned| planned.parents.are_elsewhere),
         }
-    }
-
-    /// Plans, and refuses whatever could not run.
-    fn make_plan(
-        &self,
-        project_state: &ProjectState,
-        trashed: &BTreeSet<RunId>,
-        current: &CurrentInputs<'_>,
-    ) -> Result<SubmitPlan> {
-        let project = self.source.project;
-        let data_names: Vec<&str> = project.config.data.keys().map(String::as_str).collect();
-        for warning in self.parts.iter().flat_map(|requested| requested.sweep.warnings(&data_names))
-        {
-            self.workspace.warnings.once(&warning);
-        }
-        for path in self.source.missing_links() {
-            self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
-        }
-        let mut submit_plan = SubmitPlan::new(self, project_state, trashed, current)?;
-        self.pace_searches(&mut submit_plan);
-        for planned in &submit_plan.jobs {
-            for warning in &planned.plan.warnings {
-                self.workspace.warnings.once(warning);
-            }
-            let runs = planned.plan.possible_runs(&planned.job);
-            for run in runs.iter() {
-                launch::check(&planned.job, run)?;
-            }
-            false_options::check(project, &planned.job, &runs)?;
-        }
-        if let Some(warning) = report::vanished(project_state, &submit_plan) {
-            self.workspace.warnings.once(&warning);
-        }
-        let datasets = project.datasets(&submit_plan.starting(), &[], self.target_name())?;
-        for warning in project.data_warnings(&submit_plan.starting(), &datasets)? {
-            self.workspace.warnings.once(&warning);
-        }
-        let is_cluster = self.target.as_ref().is_some_and(|target| target.cluster.is_some());
-        for job in submit_plan.starting() {
-            let folder = project.root.join(&job.directory);
-            let read = |script: &Path| files::read_script(&folder.join(script));
-            nodes::check(job, self.target_name(), is_cluster, &datasets, &read)?;
-            if let Some(warning) =
-                report::writable_elsewhere(project_state, job, &datasets, self.target_name())
-            {
-                self.workspace.warnings.once(&warning);
-            }
-            waits_for(project_state, &submit_plan, job, self.target_name())?;
-        }
-        let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
-        awaited_parents(&project_state.inventory, &runs, 0..runs.len() as u32, self.target_name())?;
-        Ok(submit_plan)
     }
 
     /// Finds the runs that resume, and warns of those that must start over.

@@ -17,6 +17,7 @@ use labq_core::{inputs, search};
 use labq_engine::client::Side;
 use labq_store::project_state::ProjectState;
 
+use super::search::Excuses;
 use super::sources::{self, Parents, Sources};
 use super::{Mode, RequestedJob, Rerun, SubmitRequest};
 use crate::clock;
@@ -139,9 +140,13 @@ impl SubmitPlan {
                 staleness.count_as_submitted(submit_plan.runs());
                 sweep.inherit_earlier_values(&earlier.earlier_values);
                 found = match sweep.best.as_ref().filter(|_| !earlier.is_trial()) {
-                    Some(best) => {
-                        Sources::of_winners(request.workspace, project_state, &sweep, best)?
-                    }
+                    Some(best) => Sources::of_winners(
+                        request.workspace,
+                        project_state,
+                        &sweep,
+                        earlier,
+                        best,
+                    )?,
                     None => {
                         Sources::of_runs(project_state, requested, earlier, request.target_name())
                     }
@@ -165,12 +170,12 @@ impl SubmitPlan {
             if mode != Mode::Trial || !(*is_named || earlier.is_some_and(PlannedJob::is_trial)) {
                 let real_plan = match &sweep.job.search {
                     Some(search) if only.is_empty() => {
-                        let is_old = |config: &Configuration, run: &Run| {
-                            staleness
-                                .reason(Subject { job: &sweep.job.name, config, run })
-                                .is_some()
+                        let excuses = Excuses::of(project_state, &sweep.job);
+                        let is_excused = |config: &Configuration, run: &Run| {
+                            let subject = Subject { job: &sweep.job.name, config, run };
+                            staleness.reason(subject).is_some() || excuses.cover(run)
                         };
-                        search::plan(sweep, search, reps, inventory, &time, &is_old)?
+                        search::plan(sweep, search, reps, inventory, &time, &is_excused)?
                     }
                     _ => plan_selected(sweep, only, reps, inventory, &time)?,
                 };

@@ -1,19 +1,22 @@
-//! Gives a search what the earlier runs of its job have shown.
+//! Checks a search, and gives it what the earlier runs of its job have shown.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use labq_core::inventory::RunRef;
-use labq_core::run::State;
+use labq_core::health::SetAside;
+use labq_core::inventory::{Run, RunRef};
+use labq_core::job::Job;
+use labq_core::run::{ExitKind, State};
 use labq_core::search::{History, Observation, Outcome, Search};
 use labq_store::metrics::Extent;
 use labq_store::project_state::ProjectState;
 use labq_store::search_log::{SearchLog, Update};
+use labq_view::samples::{Sample, can_be_pooled};
 
 use super::SubmitRequest;
 use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
-use crate::failure::Result;
+use crate::failure::{Result, refuse};
 use crate::metrics_cache::MetricsCache;
 
 impl SubmitRequest<'_> {
@@ -96,6 +99,54 @@ impl SubmitRequest<'_> {
         }
         Ok(observations)
     }
+}
+
+/// The reasons not to hold a run's failure against its configuration.
+pub(super) struct Excuses<'a> {
+    project_state: &'a ProjectState,
+    job: &'a Job,
+    bad_hosts: Vec<SetAside>,
+}
+
+impl<'a> Excuses<'a> {
+    pub fn of(project_state: &'a ProjectState, job: &'a Job) -> Self {
+        let runs = project_state.inventory.runs_of(&job.name);
+        let runs: Vec<_> = runs
+            .filter_map(|it| Some((it.run.ledger_ref()?.submission, it.id(), &it.run.progress)))
+            .collect();
+        let bad_hosts = SetAside::among(runs.iter().map(|(number, id, it)| (*number, id, *it)));
+        Self { project_state, job, bad_hosts }
+    }
+
+    /// Whether a run failed only on a bad host, or ran out of what the job now has more of.
+    pub fn cover(&self, run: &Run) -> bool {
+        let on_bad_hosts = self.bad_hosts.iter().filter_map(|it| run.progress.error_on(&it.host));
+        let then = || self.project_state.submission_of(run)?.job_of(run.ledger_ref()?.index);
+        let lacked_resources =
+            run.progress.exit.as_ref().zip(then()).is_some_and(|(exit, then)| {
+                let has_changed = |key| self.job.changes_since(then).iter().any(|it| it.key == key);
+                (exit.kind == ExitKind::Timeout && has_changed("time"))
+                    || (exit.is_out_of_memory && has_changed("memory"))
+            });
+        lacked_resources || (1..=on_bad_hosts.count()).contains(&run.progress.errors().count())
+    }
+}
+
+/// Refuses a space that draws a seed or a fold, since each configuration would get a different one.
+pub(super) fn check_space(job: &Job) -> Result<()> {
+    for (name, distribution) in job.search.iter().flat_map(|search| search.space.iter()) {
+        if Sample::named(name).is_some() && can_be_pooled(&distribution.value_at(0.5)) {
+            return refuse(
+                format!("{} searches over `{name}`, so its runs could not be compared", job.name),
+                format!(
+                    "give `{name}` one value in `defaults`, and vary it in a job with \
+                     from = {{ job = \"{}\", best = 3 }}",
+                    job.name
+                ),
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The latest update of each run, by submission.

@@ -85,11 +85,12 @@ impl Sources {
         Self { sources, parents, ..Self::default() }
     }
 
-    /// Returns the winners of the earlier job.
+    /// Returns the winners among the configurations that the earlier job describes now.
     pub fn of_winners(
         workspace: &Workspace,
         project_state: &ProjectState,
         sweep: &Sweep,
+        earlier: &PlannedJob,
         best: &Best,
     ) -> Result<Self> {
         let (job, from) = (&sweep.job, sweep.job.from.as_deref().unwrap_or_default());
@@ -99,7 +100,12 @@ impl Sources {
                 error.help,
             )
         };
-        let runs: Vec<RunRef<'_>> = project_state.inventory.runs_of(from).collect();
+        let described =
+            earlier.plan.existing.iter().chain(earlier.plan.start.iter().map(|it| &it.id));
+        let described: BTreeSet<u32> = described.map(|id| id.config).collect();
+        let runs = project_state.inventory.runs_of(from);
+        let runs: Vec<RunRef<'_>> =
+            runs.filter(|found| described.contains(&found.number)).collect();
         if let Some(found) = runs.iter().find(|found| found.run.awaits_download) {
             let message = format!("the result of {} is still on its host", found.id());
             return Err(cannot(UserError::new(message, "download it with `labq fetch`")).into());

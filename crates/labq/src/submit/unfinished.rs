@@ -101,6 +101,7 @@ impl SubmitRequest<'_> {
                 continue;
             }
             let job = &planned.job.name;
+            self.check_other_target(project_state, planned)?;
             let Differences { revisable, fixed, others } = self.differences(project_state, planned);
             if fixed.runs > 0 {
                 return refuse(
@@ -131,6 +132,29 @@ impl SubmitRequest<'_> {
             }
         }
         Ok(all)
+    }
+
+    /// Says which target to name if a change is meant for runs that are queued on another one.
+    fn check_other_target(&self, project_state: &ProjectState, planned: &PlannedJob) -> Result<()> {
+        let mut queued =
+            planned.existing(project_state).filter(|it| it.run.state() == State::Queued);
+        let elsewhere = queued.find_map(|found| {
+            let (submission, run) =
+                (project_state.submission_of(found.run)?, found.run.ledger_ref()?.index);
+            let then = submission.revised_job(run, submission.latest_revision(run))?;
+            let target = &submission.owner.target;
+            (target != self.target_name()).then(|| (target, planned.job.changes_since(then)))
+        });
+        let Some((target, changes)) = elsewhere.filter(|(_, changes)| !changes.is_empty()) else {
+            return Ok(());
+        };
+        let fact = format!("the queued runs of {} are on {target}", planned.job.name);
+        let help = format!("to change them, add --on {target}");
+        if planned.plan.start.is_empty() && changes.iter().any(|change| change.is_option) {
+            return refuse(fact, help);
+        }
+        self.workspace.warnings.once(&format!("{fact}; {help}"));
+        Ok(())
     }
 
     fn differences(&self, project_state: &ProjectState, planned: &PlannedJob) -> Differences {
