@@ -164,3 +164,11 @@ def test_a_queued_run_does_not_start_on_a_result_that_has_lost_files(bed):
     alice.call("rm", alice.runs()["a.1.0"]["dir"] + "/saves/two")
     alice.labq("run", "--on", "c", "c")
     assert alice.saved("c.1.0", "seen") == "one\n"
+
+
+def test_a_result_that_saved_nothing_is_not_taken_for_a_purged_one(bed):
+    bed.alice.cluster()
+    bed.alice.describe("jobs.a.command = 'true'\njobs.b = { command = 'true', after = 'a' }")
+    bed.alice.labq("run", "--on", "c", "a")
+    bed.alice.labq("run", "--on", "c", "b")
+    assert bed.alice.states() == ["done", "done"]

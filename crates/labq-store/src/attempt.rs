@@ -196,7 +196,12 @@ impl RunFolder {
     pub fn has_lost_files(&self) -> bool {
         match self.read_record() {
             Ok(record) => record.saved_files.is_some_and(|saved| self.count_saved_files() < saved),
-            Err(error) => error.is_not_found() && self.count_saved_files() == 0,
+            // A result that a client has sent has no record, but its configuration has the YAML.
+            Err(error) => {
+                error.is_not_found()
+                    && self.count_saved_files() == 0
+                    && !self.fs.exists_now(&self.path.with_file_name(crate::store::CONFIG_FILE))
+            }
         }
     }
 

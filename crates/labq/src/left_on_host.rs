@@ -1,7 +1,7 @@
 //! Reports and downloads the files that a job's `fetch` setting has left on hosts.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Once;
 
 use labq_core::inventory::RunRef;
@@ -78,9 +78,6 @@ pub fn ensure_inputs_readable(
     outputs: Vec<(RunId, PathBuf)>,
 ) -> Result<()> {
     let folders: Vec<PathBuf> = outputs.into_iter().map(|(_, folder)| folder).collect();
-    if submission.cluster().is_some() {
-        folders.iter().try_for_each(|folder| accept_deleted_files(folder))?;
-    }
     let said = Once::new();
     let announce = || {
         said.call_once(|| {
@@ -88,19 +85,6 @@ pub fn ensure_inputs_readable(
         })
     };
     workspace.client.remote.ensure_inputs_readable(&folders, submission, announce)
-}
-
-/// Keeps a cluster from taking the files that the user has deleted from a result for purged ones.
-fn accept_deleted_files(folder: &Path) -> Result<()> {
-    let result = RunFolder::on_disk(folder.to_owned());
-    if let Ok(mut record) = result.read_record()
-        && !folder.join(NOTE_FILE).exists()
-        && result.has_lost_files()
-    {
-        record.saved_files = Some(result.count_saved_files());
-        result.write_record(&record)?;
-    }
-    Ok(())
 }
 
 /// Prints the total of what is left on hosts, if anything is.
