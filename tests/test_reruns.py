@@ -1,5 +1,7 @@
 """A run that is done again finds nothing of the run that it replaces."""
 
+import re
+
 import pytest
 from harness import GATED, below
 from test_contract import user  # noqa: F401
@@ -258,6 +260,10 @@ def test_what_the_user_adds_to_data_during_a_run_stays(lab):
         lab.write(f"data/{name}", "2")
     lab.open_gate()
     lab.labq("wait")
+    for name in ("pretrained.pt", "scans/1.nii"):
+        said = lab.refusal("run", "--rerun", "stale")
+        assert name in said and "`touch` it" in said
+        (lab.root / "data" / name).touch()
     lab.labq("run", "--rerun", "stale")
     assert [(lab.root / "data" / name).read_text() for name in added] == ["2"] * len(added)
 
@@ -329,7 +335,7 @@ def test_an_old_cache_stays_while_its_runs_go_on_and_is_kept_from_other_jobs(lab
     assert "train.1.0 may still use it" in lab.refusal(*typed)
     lab.open_gate()
     lab.labq("wait")
-    assert "features.npy appeared under train.1.0" in lab.refusal(*typed)
+    assert "features.npy on this machine appeared under train.1.0" in lab.refusal(*typed)
     (lab.root / "data/features.npy").unlink()
     lab.labq(*typed)
     assert lab.saved("typed.1.0", "lr") == "1e-6" and (lab.root / "data/model-1.pt").exists()
@@ -360,3 +366,37 @@ def test_notes_that_the_user_writes_beside_a_runs_model_stay(lab):
     lab.open_gate()
     lab.labq("wait")
     assert "Moved 1 file" in lab.labq("run", "--rerun", "all").stderr and notes.exists()
+
+
+# Like PyTorch Geometric, it chooses its own paths below a root, and works its cache out only once.
+LIBRARY = """
+mkdir -p $1/QM9/raw $1/QM9/processed $1/ml-1m $1/logs/version_$3 $1/n$3
+touch $1/QM9/raw/gdb9.sdf $1/ml-1m.zip $1/ml-1m/ratings.dat
+touch $1/logs/version_$3/last.ckpt $1/n$3/best.pt
+[ -e $1/QM9/processed/data_v1.pt ] || echo $2 > $1/QM9/processed/data_v1.pt
+cp $1/QM9/processed/data_v1.pt $LABQ_OUT/lr
+"""
+
+
+ELSEWHERE = [pytest.param(root, marks=pytest.mark.field) for root in ("{data.sets}", "~/datasets")]
+
+
+@pytest.mark.parametrize("root", ["data", *ELSEWHERE])
+def test_a_cache_whose_path_a_library_chooses_does_not_reach_a_new_run(bed, user, root):  # noqa: F811
+    library = bed.put(bed.shared / "library.sh", LIBRARY)
+    user.write(".gitignore", "data/\nsets/")
+    user.write("data/train.csv", "1")
+    user.write("train.sh", f"sh {library} $1 0.01 $2")
+    user.describe(f"""
+        data.sets = {{ path = "sets", writable = true }}
+        jobs.train.command = "sh train.sh {root} {{n}}"
+    """)
+    user.labq(*user.run, "-p", "n=1")
+    change_rate(user)
+    said = user.refusal(*user.run, "-p", "n=2")
+    ((cache, machine),) = re.findall(r"(\S+) on (\S+).* appeared under train.1.0", said)
+    assert cache.endswith("QM9/processed/data_v1.pt")
+    bed.as_root("laptop" if machine == "this" else machine, "rm", cache)
+    # The downloads and the stale run's own files are no hindrance, and stay.
+    assert "Moved" not in user.labq(*user.run, "-p", "n=2").stderr
+    assert rates(user) == ["0.01", "1e-6"]

@@ -31,6 +31,12 @@ pub struct Found {
     pub author: Author,
 }
 
+impl Found {
+    pub fn path(&self) -> PathBuf {
+        files::under(&self.root, &self.relative.0)
+    }
+}
+
 /// The move of one file to the trash, or back.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Move {

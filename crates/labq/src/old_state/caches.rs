@@ -6,40 +6,22 @@
 use std::path::Path;
 
 use labq_core::job::Job;
-use labq_core::provenance::{JobText, Mentions, entry_text, is_cache, is_document};
+use labq_core::provenance::{JobText, Mentions, entry_text};
 use labq_core::submission::Submission;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
 
 use super::history::{PastRun, config_name};
+use super::kinds::{is_archive, is_model, is_named_cache};
 use crate::provenance::DATA_FOLDER;
-
-/// The extensions of saved models, from which libraries go on by themselves.
-const MODEL_EXTENSIONS: [&str; 12] = [
-    "bin",
-    "ckpt",
-    "h5",
-    "hdf5",
-    "joblib",
-    "keras",
-    "msgpack",
-    "pkl",
-    "pt",
-    "pth",
-    "rds",
-    "safetensors",
-];
-
-/// The extensions under which data sets are downloaded.
-const ARCHIVE_EXTENSIONS: [&str; 6] = ["bz2", "gz", "tar", "tgz", "xz", "zip"];
 
 /// Whose a file is that appeared while a run was going.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     /// The run has written it, and the next could read it.
     Run,
-    /// The job names it, and nothing says whether it writes it or only reads it.
+    /// Nothing says whether the run has written it.
     RunOrUser,
     /// It is the user's, or a library's download.
     Other,
@@ -66,7 +48,7 @@ impl<'a> Caches<'a> {
     }
 
     /// Judges a file by its path in the `data/` of any machine.
-    pub fn owner_of(&self, inside: &Path) -> Owner {
+    pub fn owner_of(&self, inside: &Path, is_harmless: bool) -> Owner {
         let path = Path::new(DATA_FOLDER).join(inside);
         let here = self.store.root().join(&path);
         let names = |mentions: &Mentions| {
@@ -78,7 +60,7 @@ impl<'a> Caches<'a> {
             Owner::Other
         } else if is_named_cache(inside) || self.jobs.iter().any(|(_, written)| names(written)) {
             Owner::Run
-        } else if !self.jobs.iter().any(|(mentioned, _)| names(mentioned)) {
+        } else if is_harmless && !self.jobs.iter().any(|(mentioned, _)| names(mentioned)) {
             Owner::Other
         } else if here.exists() {
             Owner::RunOrUser
@@ -89,32 +71,28 @@ impl<'a> Caches<'a> {
 
     /// Judges a file below `root`, a path outside the project. `was_empty` says whether a run found
     /// nothing there.
-    pub fn owner_outside(&self, path: &Path, root: &Path, was_empty: bool) -> Owner {
-        let has_extension =
-            |all: &[&str]| path.extension().is_some_and(|it| all.iter().any(|e| it == *e));
-        let is_model =
-            has_extension(&MODEL_EXTENSIONS) || path.to_string_lossy().ends_with(".pth.tar");
+    pub fn owner_outside(
+        &self,
+        path: &Path,
+        (root, was_empty): (&Path, bool),
+        is_harmless: bool,
+    ) -> Owner {
         let is_written = self.jobs.iter().any(|(_, written)| written.spells_out(path));
-        let is_mentioned = self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path));
-        let is_download = has_extension(&ARCHIVE_EXTENSIONS)
+        let may_be_download = is_archive(path)
             || root.file_name().is_some_and(|it| it.to_string_lossy().contains("data"));
+        let is_mentioned =
+            !may_be_download && self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path));
         if is_written
             || is_named_cache(path.strip_prefix(root).unwrap_or(path))
-            || (was_empty && (is_model || (is_mentioned && !is_download)))
+            || (was_empty && (is_mentioned || (is_model(path) && !is_harmless)))
         {
             Owner::Run
-        } else if is_model || (!is_download && (is_mentioned || (was_empty && !is_document(path))))
-        {
+        } else if is_mentioned || !is_harmless {
             Owner::RunOrUser
         } else {
             Owner::Other
         }
     }
-}
-
-/// Whether a file or its folder is called a cache. Libraries keep their downloads deeper in one.
-pub fn is_named_cache(path: &Path) -> bool {
-    path.iter().rev().take(2).any(|part| is_cache(part.as_ref()))
 }
 
 /// Returns the text of a job, as it was in a submission.

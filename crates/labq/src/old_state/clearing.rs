@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use labq_core::authorship::{Author, Writer};
 use labq_core::code::Code;
 use labq_core::data::Locations;
+use labq_core::host::Host;
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
 use labq_core::provenance::Write;
@@ -21,6 +22,7 @@ use labq_store::{Store, files};
 
 use super::caches::{Caches, Owner};
 use super::history::{self, PastRun, key};
+use super::kinds::Harmless;
 use super::places::{StateLocations, linked_folders, writable_sets};
 use crate::failure::{Result, refuse};
 use crate::provenance::DATA_FOLDER;
@@ -84,6 +86,16 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// A file that has appeared while some runs were going.
+#[derive(Debug)]
+pub struct Leftover<'a> {
+    pub file: &'a Found,
+    pub authors: Vec<&'a PastRun<'a>>,
+    pub is_harmless: bool,
+    /// The name of the machine that has it.
+    pub machine: &'a str,
+}
+
 /// The files that are to go to the trash, on each machine that has any.
 #[derive(Debug, Default)]
 pub struct Clearing(Vec<Note>);
@@ -96,18 +108,16 @@ impl Clearing {
         candidates: &[Candidate<'_>],
         submission: &Submission,
     ) -> Result<Self> {
-        let is_sure =
-            |file: &Found, _: &[&PastRun<'_>]| Ok(matches!(file.author, Author::Trashed(_)));
+        let is_sure = |left: &Leftover<'_>| Ok(matches!(left.file.author, Author::Trashed(_)));
         Self::find_among(workspace, candidates, submission, &is_sure)
     }
 
-    /// Works like [`Self::find`], for only the files that `is_meant`. That gets each file with the
-    /// runs under which it appeared.
+    /// Works like [`Self::find`], for only the files that `is_meant`.
     pub(super) fn find_among(
         workspace: &Workspace,
         candidates: &[Candidate<'_>],
         submission: &Submission,
-        is_meant: &dyn Fn(&Found, &[&PastRun<'_>]) -> Result<bool>,
+        is_meant: &dyn Fn(&Leftover<'_>) -> Result<bool>,
     ) -> Result<Self> {
         let name = format!("{}-{}", Timestamp::now().as_second(), &files::unique_token()[..6]);
         let host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
@@ -129,24 +139,24 @@ impl Clearing {
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
             let mut found = workspace.ssh.find_state(host.as_ref(), writers.clone())?;
+            let harmless = Harmless::among(&found);
+            let machine = host_setup.map_or(HERE, HostSetup::name);
             drop_others_files(&mut found, &workspace.store, candidates, &writers, locations);
             if host_setup.is_some() || submission.remote.is_none() {
-                refuse_if_unsure(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
+                refuse_if_unsure(candidates, &found, machine)?;
             }
 
             let bin = old_state::bins(&Store::unchecked_at(store)).join(&name);
             let mut moves = Vec::new();
             for file in &found {
-                let writers = match &file.author {
-                    Author::Trashed(writers) => writers.as_slice(),
-                    Author::Appeared(writer) => std::slice::from_ref(writer),
-                    _ => continue,
-                };
-                let authors = writers.iter().filter_map(|&writer| candidates.get(writer));
-                if !is_meant(file, &Vec::from_iter(authors.clone().filter_map(|it| it.past)))? {
+                let authors = authors_of(file, candidates);
+                let keys = authors.iter().map(|author| key(&author.run.id, &author.run.name));
+                let keys: Vec<String> = keys.collect();
+                let is_harmless = harmless.has(file, &authors);
+                if keys.is_empty() || !is_meant(&Leftover { file, authors, is_harmless, machine })?
+                {
                     continue;
                 }
-                let keys = authors.map(|author| key(&author.run.id, &author.run.name)).collect();
                 moves.push((keys, move_into(&bin, file, locations)));
             }
             if !moves.is_empty() {
@@ -161,7 +171,18 @@ impl Clearing {
         Self(self.0.into_iter().map(|note| Note { is_of_caches: true, ..note }).collect())
     }
 
-    pub fn extend(&mut self, other: Self) {
+    /// Returns the files, each with the name of its machine.
+    pub(super) fn files(&self) -> HashSet<(&str, PathBuf)> {
+        let mut all = HashSet::new();
+        for Note { host, moves, .. } in &self.0 {
+            let machine = host.as_ref().map_or(HERE, Host::name);
+            let paths = moves.iter().map(|(_, it)| files::under(&it.from_root, &it.relative.0));
+            all.extend(paths.map(|path| (machine, path)));
+        }
+        all
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
@@ -220,7 +241,17 @@ pub fn saved_by(
     let mut files = old_state::find(&writers)?;
     drop_others_files(&mut files, &project_state.store, &candidates, &writers, locations);
     files.retain(|file| matches!(file.author, Author::Trashed(_)));
-    Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
+    Ok(files.iter().map(Found::path).collect())
+}
+
+/// Returns the runs under which a file appeared, if all of their files are to go.
+fn authors_of<'a>(file: &Found, candidates: &[Candidate<'a>]) -> Vec<&'a PastRun<'a>> {
+    let writers = match &file.author {
+        Author::Trashed(writers) => writers.as_slice(),
+        Author::Appeared(writer) => std::slice::from_ref(writer),
+        _ => &[],
+    };
+    writers.iter().filter_map(|&writer| candidates.get(writer)?.past).collect()
 }
 
 /// Drops the user's files and the downloads, in `data/` and outside the project.
@@ -240,8 +271,9 @@ fn drop_others_files(
     for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
         *outside.entry(root).or_default() |= *write == Write::Created;
     }
+    let harmless = Harmless::among(found);
     found.retain_mut(|file| {
-        let path = files::under(&file.root, &file.relative.0);
+        let path = file.path();
         let is_writable = |(name, set): (&String, &PathBuf)| {
             path.starts_with(set) && locations.datasets.get(name).is_some_and(|set| set.writable)
         };
@@ -251,18 +283,17 @@ fn drop_others_files(
             return true;
         }
         // What a run has written into its data is noted only when it ends.
-        let is_live = |&writer: &usize| {
-            candidates.get(writer).and_then(|it| it.past?.state).is_some_and(State::is_live)
-        };
-        if matches!(&file.author, Author::Trashed(writers) if writers.iter().any(is_live)) {
+        let authors = authors_of(file, candidates);
+        if authors.iter().any(|author| author.state.is_some_and(State::is_live)) {
             return true;
         }
+        let is_harmless = harmless.has(file, &authors);
         let owner = if let Ok(inside) = path.strip_prefix(&data) {
-            caches.owner_of(inside)
+            caches.owner_of(inside, is_harmless)
         } else if let Some((root, &was_empty)) =
             path.ancestors().find_map(|above| outside.get_key_value(above))
         {
-            caches.owner_outside(&path, root, was_empty)
+            caches.owner_outside(&path, (root, was_empty), is_harmless)
         } else {
             return true;
         };
@@ -293,11 +324,21 @@ fn move_into(bin: &Path, file: &Found, locations: StateLocations<'_>) -> Move {
     }
 }
 
+/// Says how to settle whether a file is a cache. A touched file has appeared under no run.
+pub(super) fn advice_on_doubt(file: &Found) -> String {
+    let top = file.relative.0.iter().next().filter(|top| *top != file.relative.0);
+    let touch = top.map_or("`touch` it".to_owned(), |_| {
+        let folder = files::parent(&file.path()).to_string_lossy().into_owned();
+        let folder = shlex::try_quote(&folder).unwrap_or_default();
+        format!("`touch` it, as with `find {} -exec touch {{}} +`", printable(&folder))
+    });
+    format!("move that file away if a run worked it out; if it is yours or a download, {touch}")
+}
+
 /// Refuses if a run that is to start afresh could go on from a file that has to stay.
 fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str) -> Result<()> {
     for file in found {
-        let path = file.root.join(&file.relative.0);
-        let path = format!("{} on {machine}", printable(&path.to_string_lossy()));
+        let path = format!("{} on {machine}", printable(&file.path().to_string_lossy()));
         let (going, doubt, help) = match file.author {
             Author::Trashed(_) => continue,
             Author::Either { going, staying } => {
@@ -314,7 +355,7 @@ fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str
             Author::Appeared(going) => {
                 let doubt =
                     format!("{path} appeared while it ran, and may be its cache or your data");
-                (going, doubt, "move that file away if the run made it".to_owned())
+                (going, doubt, advice_on_doubt(file))
             }
             Author::Unknown(going) => {
                 let doubt = format!("it could go on from {path}, which no known run wrote");

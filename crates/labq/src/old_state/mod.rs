@@ -6,12 +6,34 @@
 mod caches;
 mod clearing;
 mod history;
+mod kinds;
 mod outdated;
 mod places;
 mod replacing;
 mod restoring;
 
 pub use clearing::{Clearing, saved_by};
-pub use outdated::outdated_caches;
-pub use replacing::{Starting, for_submission};
+pub use replacing::Starting;
 pub use restoring::{check_restorable, delete_on_hosts, restore, restore_caches, trashed_caches};
+
+use labq_core::submission::Submission;
+use labq_store::project_state::ProjectState;
+
+use crate::failure::Result;
+use crate::provenance::CurrentInputs;
+use crate::workspace::Workspace;
+
+/// Finds all that must go before these runs start, on the machines of their submission.
+pub fn find_old_state(
+    workspace: &Workspace,
+    project_state: &ProjectState,
+    current: &CurrentInputs<'_>,
+    starting: &Starting<'_>,
+    submission: &Submission,
+) -> Result<Clearing> {
+    let mut clearing = replacing::replaced_files(workspace, project_state, starting, submission)?;
+    let caches =
+        outdated::caches(workspace, project_state, current, starting, submission, &clearing)?;
+    clearing.extend(caches);
+    Ok(clearing)
+}

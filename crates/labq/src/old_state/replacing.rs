@@ -30,14 +30,14 @@ pub(super) fn identity(job: &Job, run: &PlannedRun) -> (String, String, u32) {
     (config_name(job).to_owned(), run.params.identity(), run.id.rep)
 }
 
-/// Finds what must go before these runs start, on the machines of their submission.
-pub fn for_submission(
+/// Finds the files of the runs that these runs replace, or that have been removed.
+pub fn replaced_files(
     workspace: &Workspace,
     project_state: &ProjectState,
-    starting: Starting<'_>,
+    starting: &Starting<'_>,
     submission: &Submission,
 ) -> Result<Clearing> {
-    let Starting { mut runs, replaced } = starting;
+    let (mut runs, replaced) = (starting.runs.clone(), &starting.replaced);
     // The trials of `labq scale` stand in for no run.
     runs.retain(|(job, _)| job.scale_trial.is_none());
     let is_trial = |name: &String| name.starts_with(TRIAL_PREFIX);

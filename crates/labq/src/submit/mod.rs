@@ -191,10 +191,7 @@ impl SubmitRequest<'_> {
             } else {
                 let starting = resuming.fresh_starts(&submit_plan, self.wishes);
                 let (workspace, state) = (self.workspace, &project_state);
-                let mut caches =
-                    old_state::outdated_caches(workspace, state, &current, &starting, &submission)?;
-                caches.extend(old_state::for_submission(workspace, state, starting, &submission)?);
-                caches
+                old_state::find_old_state(workspace, state, &current, &starting, &submission)?
             };
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let draft = client.draft(&project_state, &submission, &runs)?;

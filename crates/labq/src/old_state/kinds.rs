@@ -1,0 +1,116 @@
+//! Tells from a file's name and time what kind of file a run has left.
+//!
+//! A library chooses the paths of its caches by itself, so the job's text need not name them. Any
+//! file may therefore be a cache, unless it is of a kind that is listed here as harmless.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use jiff::SignedDuration;
+use labq_core::authorship::words;
+use labq_core::provenance::{is_cache, is_document};
+use labq_store::files;
+use labq_store::old_state::Found;
+
+use super::history::PastRun;
+
+/// The extensions of saved models, from which libraries go on by themselves.
+const MODEL_EXTENSIONS: [&str; 12] = [
+    "bin",
+    "ckpt",
+    "h5",
+    "hdf5",
+    "joblib",
+    "keras",
+    "msgpack",
+    "pkl",
+    "pt",
+    "pth",
+    "rds",
+    "safetensors",
+];
+
+/// The extensions under which data sets are downloaded.
+const ARCHIVE_EXTENSIONS: [&str; 7] = ["bz2", "gz", "tar", "tgz", "xz", "zip", "zst"];
+
+/// The extensions of code, settings, locks and logs.
+const UNCOMPUTED_EXTENSIONS: [&str; 8] =
+    ["lock", "py", "pyc", "sh", "toml", "wandb", "yaml", "yml"];
+
+/// The folders in which libraries keep what they have downloaded.
+const DOWNLOAD_FOLDERS: [&str; 5] = [".git", "download", "downloads", "hub", "raw"];
+
+/// The starts of such folders' names, as Hugging Face spells them.
+const DOWNLOAD_PREFIXES: [&str; 2] = ["datasets--", "models--"];
+
+/// How far the clocks of a file server and of a run's machine may differ.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
+
+/// Knows the files that cannot carry the work of one run over to the next.
+pub struct Harmless {
+    /// The folder of each archive that has appeared, with the first word of its name.
+    archives: HashSet<(PathBuf, String)>,
+}
+
+impl Harmless {
+    pub fn among(found: &[Found]) -> Self {
+        let paths = found.iter().map(Found::path).filter(|path| is_archive(path));
+        Self { archives: paths.filter_map(|path| folder_and_first_word(&path)).collect() }
+    }
+
+    /// Whether a file is a document, code, a log or a download. It appeared under these `authors`.
+    pub fn has(&self, file: &Found, authors: &[&PastRun<'_>]) -> bool {
+        let path = file.path();
+        let began = authors.iter().flat_map(|it| &it.periods).map(|period| *period.start()).min();
+        // Unpacking and copying keep a file's old time, and no run has worked such a file out.
+        let is_older = began.is_some_and(|it| it.duration_since(file.modified) > CLOCK_SKEW);
+        is_older
+            || is_document(&path)
+            || has_extension(&path, &UNCOMPUTED_EXTENSIONS)
+            || path.to_string_lossy().contains(".tfevents.")
+            || self.is_download(file)
+    }
+
+    fn is_download(&self, file: &Found) -> bool {
+        let path = file.path();
+        let is_unpacked = |above: &Path| {
+            folder_and_first_word(above).is_some_and(|place| self.archives.contains(&place))
+        };
+        let is_processed = path.iter().any(|part| part.to_string_lossy().contains("processed"));
+        is_archive(&path)
+            || is_among_downloads(&file.relative.0)
+            || (!is_processed && path.ancestors().any(is_unpacked))
+    }
+}
+
+pub fn is_model(path: &Path) -> bool {
+    has_extension(path, &MODEL_EXTENSIONS) || path.to_string_lossy().ends_with(".pth.tar")
+}
+
+pub fn is_archive(path: &Path) -> bool {
+    has_extension(path, &ARCHIVE_EXTENSIONS) && !is_model(&path.with_extension(""))
+}
+
+/// Whether a file or a folder above it is called a cache. The path starts at the folder that was
+/// searched.
+pub fn is_named_cache(path: &Path) -> bool {
+    is_cache(path) && !is_among_downloads(path)
+}
+
+fn is_among_downloads(path: &Path) -> bool {
+    let is_for_downloads = |name: &str| {
+        DOWNLOAD_FOLDERS.contains(&name) || DOWNLOAD_PREFIXES.iter().any(|it| name.starts_with(it))
+    };
+    let is_called_cache = path.file_name().is_some_and(|name| is_cache(name.as_ref()));
+    !is_called_cache && files::parent(path).iter().filter_map(OsStr::to_str).any(is_for_downloads)
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().and_then(OsStr::to_str).is_some_and(|it| extensions.contains(&it))
+}
+
+fn folder_and_first_word(path: &Path) -> Option<(PathBuf, String)> {
+    let word = words(&path.file_name()?.to_string_lossy()).into_iter().next()?;
+    Some((path.parent()?.to_owned(), word))
+}
