@@ -308,6 +308,28 @@ def test_rows_that_a_run_writes_again_at_one_go_are_its_own(lab, options):
     assert read(lab) == ({"loss": {0: 1, 1: 0.5}}, "")
 
 
+ROWS = "'step,loss\\n0,1\\n1,0.5\\n'"
+READ = "open(to).read()"
+
+
+@pytest.mark.parametrize(
+    ("library", "steps"),
+    [
+        (f"open(to, 'w').write({ROWS}); {READ}", [0, 1]),
+        (f"open('new', 'w').write({ROWS}); os.rename('new', to); {READ}", [0, 1]),
+        (f"open(to, 'a').write('1,0.5\\n'); {READ}", [1]),
+        (f"open(to, 'a').write('1,0.5\\n'); old = {READ}; open(to, 'w').write(old)", [1]),
+        (f"open('new', 'w').write({READ} + '1,0.5\\n'); os.rename('new', to)", [1]),
+    ],
+    ids=["rewrites", "replaces", "appends", "appends and copies", "copies"],
+)
+def test_what_a_run_does_to_a_file_decides_and_not_what_its_code_says(lab, library, steps):
+    lab.write("metrics.csv", "step,loss\n0,1\n")
+    (lab.folder / "logger.py").write_text(f"import os\nto = 'metrics.csv'\n{library}")
+    lab.labq("run", "--name", "a", "--", "python3", str(lab.folder / "logger.py"))
+    assert list(curves(lab)["loss"]) == steps
+
+
 def test_a_file_of_the_code_that_the_run_writes_anew_is_the_runs(lab):
     for name in ("same.csv", "longer.csv", "linked/log.csv"):
         lab.write(name, "epoch,loss\n1,9\n2,8\n")

@@ -1,10 +1,10 @@
 //! The command and the programs of one job, and what their text says about the files that it uses.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::file_uses::{FileUses, statements, words};
-use super::mentions::{is_separator, needs_quotes};
+use super::mentions::needs_quotes;
 use super::{Mentions, References};
 
 /// Parts of statements that write a file, and of those that read one.
@@ -25,10 +25,6 @@ const WRITE_MARKERS: [&str; 14] = [
     "tofile",
 ];
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
-
-const TABLE_ENDINGS: [&str; 5] = [".csv", ".tsv", ".log", ".json", ".jsonl"];
-/// A text with more tables is a list of samples.
-const MOST_TABLES: usize = 100;
 
 /// The text of a job's command, and of the programs and settings files that it leads to.
 #[derive(Debug, Default)]
@@ -69,8 +65,7 @@ impl JobText {
     /// Returns what the programs take from outside the project. The command is left out, since each
     /// run has its own.
     pub fn references(&self) -> References {
-        let mut references =
-            References { overwritten: self.overwritten_tables(), ..References::default() };
+        let mut references = References::default();
         for (path, text) in &self.files {
             references.add_file(path, text);
         }
@@ -126,19 +121,6 @@ impl JobText {
             uses.add(file_name, text, is_program);
         }
         uses
-    }
-
-    /// Returns the names of the tables that the job writes anew, without reading them.
-    fn overwritten_tables(&self) -> BTreeSet<String> {
-        let texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
-        let names = texts.flat_map(|text| text.split(|c| is_separator(c) || c == '/'));
-        let is_table = |name: &&str| TABLE_ENDINGS.iter().any(|ending| name.ends_with(ending));
-        let tables: BTreeSet<&str> = names.filter(is_table).collect();
-        let overwritten = tables
-            .into_iter()
-            .take(MOST_TABLES)
-            .filter(|name| self.uses_of(name).only_overwrites());
-        overwritten.map(str::to_owned).collect()
     }
 }
 

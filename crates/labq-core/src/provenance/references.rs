@@ -24,8 +24,6 @@ pub struct References {
     pub paths: BTreeSet<String>,
     /// The environment variables that they read.
     pub variables: BTreeSet<String>,
-    /// The names of the tables that they write anew. All rows in those are a run's own.
-    pub overwritten: BTreeSet<String>,
 }
 
 impl References {

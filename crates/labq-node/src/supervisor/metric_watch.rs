@@ -1,6 +1,7 @@
 //! Keeps the digest of an attempt's metrics up to date while its program runs, and reports them
 //! to its search.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,13 +13,14 @@ use labq_core::run::{Exit, ExitKind};
 use labq_core::submission::Submission;
 use labq_engine::attempt::{Attempt, HostSubmission, Searcher};
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Naming, Root};
+use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Naming, Root, tables_in};
 use labq_store::metrics::{Extent, Reader, Sources, Stage, digest};
 use labq_store::snapshot;
 
 use super::Inbox;
 use super::shared_folder::SharedFolder;
 use super::work_dirs::Folders;
+use crate::sys::RewriteWatch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// The same where a search may stop the run, which until then takes time from the others.
@@ -27,6 +29,8 @@ const SHORTEST_SEARCH_PAUSE: Duration = Duration::from_millis(50);
 const USUAL_PAUSE: Duration = Duration::from_secs(15);
 /// The pause is also this many times as long as the last look took.
 const REST_FACTOR: u32 = 50;
+/// Each watched table takes a mapping and an inotify watch, of which a process has only so many.
+const MOST_TABLES: usize = 1_000;
 
 type Slot = Mutex<Option<Watch>>;
 
@@ -37,6 +41,8 @@ pub struct MetricWatcher {
     shortest_pause: Duration,
     /// The baseline of the latest attempt that worked in place, most of which holds for the next.
     baseline: Baseline,
+    /// For each job, the tables of metrics that come with the code.
+    tables: HashMap<String, Vec<PathBuf>>,
 }
 
 /// One attempt that is being watched.
@@ -47,6 +53,8 @@ struct Watch {
     log: PathBuf,
     named: NamedFiles,
     found: FoundMetrics,
+    /// It watches the tables that were there before the attempt, if there are any.
+    old_tables: Option<RewriteWatch>,
     digest: digest::Writer,
     began: Instant,
     due: Instant,
@@ -85,7 +93,7 @@ impl MetricWatcher {
         };
         // Without the thread, metrics show only when a run has ended.
         let _ = std::thread::Builder::new().spawn(keep_watching).map_err(crate::log);
-        Self { slot, shortest_pause, baseline: Baseline::default() }
+        Self { slot, shortest_pause, baseline: Baseline::default(), tables: HashMap::new() }
     }
 
     pub fn watch(
@@ -107,22 +115,28 @@ impl MetricWatcher {
             reader: Reader::new(Extent::Whole, code.clone()),
             has_fallen_behind: Arc::clone(&inbox.has_fallen_behind),
         });
-        let mut shared = None;
-        if code.is_some() {
-            roots.push(Root { path: folders.work.clone(), code });
+        let (mut shared, mut tables) = (None, Vec::new());
+        if let Some(code) = code {
+            let stored = self.tables.entry(attempt.job.name.clone());
+            let stored = stored.or_insert_with(|| tables_in(&code, &named));
+            tables.extend(stored.iter().map(|table| folders.work.join(table)));
+            roots.push(Root { path: folders.work.clone(), code: Some(code) });
         } else if !matches!(attempt.job.program, Program::Ludwig(_)) {
             // A Ludwig job has a folder of its own there, which becomes `saves/`.
             let earlier = std::mem::take(&mut self.baseline);
             let entered = SharedFolder::enter(attempt, &folders.work, &named, earlier);
             shared = entered.map_err(crate::log).ok();
+            tables.extend(shared.iter().flat_map(|shared| shared.baseline().tables()));
         }
+        tables.truncate(MOST_TABLES);
         let began = Instant::now();
         *lock(&self.slot) = Some(Watch {
             roots,
             shared,
             log: attempt.folder.log(),
             named,
-            found: FoundMetrics::of_program_that_overwrites(attempt.references.overwritten.clone()),
+            found: FoundMetrics::default(),
+            old_tables: RewriteWatch::start(&tables),
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
             due: began + self.shortest_pause,
@@ -147,8 +161,9 @@ impl Watching<'_> {
         let stay_behind = attempt.job.fetch.is_some()
             || watch.shared.is_some()
             || (attempt.job.resume.is_some() && !is_last);
-        let is_kept = stay_behind || watch.found.has_begun_anew();
-        if attempt.searcher.is_none() && (is_kept || !attempt.references.overwritten.is_empty()) {
+        watch.note_rewrites();
+        let has_rewritten = watch.found.has_begun_anew() || !watch.found.written_anew.is_empty();
+        if attempt.searcher.is_none() && (stay_behind || has_rewritten) {
             watch.look(stage);
         }
         if !stay_behind && !watch.found.has_begun_anew() {
@@ -165,11 +180,17 @@ impl Drop for Watching<'_> {
 }
 
 impl Watch {
+    fn note_rewrites(&mut self) {
+        let anew = self.old_tables.iter_mut().flat_map(RewriteWatch::written_anew);
+        self.found.written_anew.extend(anew);
+    }
+
     /// Updates the digest. For a search, it returns all curves if there is anything new in them.
     fn look(&mut self, stage: Stage) -> Option<Curves> {
         let start = Instant::now();
         let own = self.roots.iter().flat_map(|root| root.candidates(&self.named));
         let (mut candidates, mut complaints) = (Vec::from_iter(own), Vec::new());
+        self.note_rewrites();
         if let Some(shared) = &mut self.shared {
             candidates.extend(shared.own_files(&mut complaints));
         }

@@ -52,6 +52,10 @@ impl SharedFolder {
         Ok(Self { baseline, roster, own, pids: HashSet::new() })
     }
 
+    pub fn baseline(&self) -> &Baseline {
+        &self.baseline
+    }
+
     pub fn leave(self) -> Baseline {
         self.baseline
     }

@@ -10,12 +10,14 @@ mod meter;
 #[cfg_attr(target_os = "linux", expect(dead_code, reason = "built here only to be tested"))]
 mod portable;
 #[cfg(target_os = "linux")]
+mod rewrites;
+#[cfg(target_os = "linux")]
 mod sleep;
 
 #[cfg(not(target_os = "linux"))]
 pub use portable::*;
 #[cfg(target_os = "linux")]
-pub use {activity::*, linux::*, meter::*};
+pub use {activity::*, linux::*, meter::*, rewrites::*};
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

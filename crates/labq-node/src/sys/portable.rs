@@ -20,6 +20,19 @@ fn output(program: &str, arguments: &[&str]) -> String {
     output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
 }
 
+/// Only Linux can tell that a file was written anew.
+pub enum RewriteWatch {}
+
+impl RewriteWatch {
+    pub fn start(_: &[PathBuf]) -> Option<Self> {
+        None
+    }
+
+    pub fn written_anew(&mut self) -> Vec<PathBuf> {
+        match *self {}
+    }
+}
+
 pub fn boot() -> &'static str {
     static BOOT: LazyLock<String> =
         LazyLock::new(|| find_process(1).map_or(0, |init| init.start).to_string());

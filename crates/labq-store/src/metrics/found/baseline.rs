@@ -48,6 +48,12 @@ impl Baseline {
         baseline
     }
 
+    /// Returns the tables of metrics that were there already.
+    pub fn tables(&self) -> Vec<PathBuf> {
+        let tables = self.files.iter().filter(|(_, (_, inherited))| inherited.is_some());
+        tables.map(|(path, _)| path.clone()).collect()
+    }
+
     /// Lists the files with metrics that have been written to since.
     pub fn changed(&self) -> Vec<Candidate> {
         let mut found = self.search();

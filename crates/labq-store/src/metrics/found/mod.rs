@@ -18,7 +18,7 @@ pub use baseline::Baseline;
 use naming::Label;
 pub use naming::{Naming, Origin};
 use search::Original;
-pub use search::{Candidate, NamedFiles, Root};
+pub use search::{Candidate, NamedFiles, Root, tables_in};
 
 /// The curves in a run's files, before a [`Naming`] has named them.
 pub type FoundCurves = BTreeMap<Origin, Curve>;
@@ -28,8 +28,8 @@ pub type FoundCurves = BTreeMap<Origin, Curve>;
 pub struct FoundMetrics {
     /// The latest attempt's files come first.
     files: Vec<File>,
-    /// The names of the files that the run's program writes anew.
-    overwritten: BTreeSet<String>,
+    /// The files that the run is known to have written anew, whatever they begin with.
+    pub written_anew: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ struct File {
     tail: Tail<Values>,
     /// Why none of its values count.
     damage: Option<String>,
-    /// Whether all of its rows are the run's, since the program overwrites it, or it has been seen
+    /// Whether all of its rows are the run's, since the run has written it anew, or it has been seen
     /// shorter than its original.
     is_begun_anew: bool,
 }
@@ -62,10 +62,6 @@ impl Stamp {
 }
 
 impl FoundMetrics {
-    pub fn of_program_that_overwrites(overwritten: BTreeSet<String>) -> Self {
-        Self { files: Vec::new(), overwritten }
-    }
-
     /// Reads what is new in these files and in the log. Returns whether anything may have changed.
     pub fn update(&mut self, mut candidates: Vec<Candidate>, log: &Path, stage: Stage) -> bool {
         candidates.sort_by_cached_key(|candidate| naming::order(&candidate.relative));
@@ -76,8 +72,8 @@ impl FoundMetrics {
             self.files.drain(..).map(|file| (file.candidate.path.clone(), file)).collect();
         let (mut has_changed, mut histories) = (false, HashSet::new());
         for candidate in candidates.into_iter().rev() {
-            let new = |candidate| File::new(candidate, &self.overwritten);
-            let mut file = known.remove(&candidate.path).unwrap_or_else(|| new(candidate));
+            let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
+            file.is_begun_anew |= self.written_anew.contains(&file.candidate.path);
             let stamp = Stamp::of(&file.candidate.path);
             let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
@@ -143,10 +139,8 @@ impl FoundMetrics {
 }
 
 impl File {
-    fn new(candidate: Candidate, overwritten: &BTreeSet<String>) -> Self {
-        let name = candidate.path.file_name().unwrap_or_default().to_string_lossy();
-        let is_begun_anew = candidate.original.is_some() && overwritten.contains(&*name);
-        let (stamp, format, label, tail, damage) = Default::default();
+    fn new(candidate: Candidate) -> Self {
+        let (stamp, format, label, tail, damage, is_begun_anew) = Default::default();
         Self { candidate, stamp, format, label, tail, damage, is_begun_anew }
     }
 

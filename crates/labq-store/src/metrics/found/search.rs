@@ -70,12 +70,21 @@ pub(super) struct Bounds<'a> {
     pub entries_in_all: usize,
 }
 
+const EVERYWHERE: Bounds<'_> =
+    Bounds { skips: &|_| false, entries_in_folder: usize::MAX, entries_in_all: usize::MAX };
+
+/// Returns the tables of metrics in a run's stored code, the nearest first, by their paths in it.
+pub fn tables_in(code: &Path, named: &NamedFiles) -> Vec<PathBuf> {
+    let is_table = |file: &Candidate| {
+        matches!(Format::of_file(&file.path, file.is_named), Some(Format::Table | Format::Json))
+    };
+    search(code, named, &EVERYWHERE).into_iter().filter(is_table).map(|it| it.relative).collect()
+}
+
 impl Root {
     /// Lists the candidates that the run has written to.
     pub fn candidates(&self, named: &NamedFiles) -> Vec<Candidate> {
-        let everywhere =
-            Bounds { skips: &|_| false, entries_in_folder: usize::MAX, entries_in_all: usize::MAX };
-        let mut found = search(&self.path, named, &everywhere);
+        let mut found = search(&self.path, named, &EVERYWHERE);
         let Some(code) = &self.code else { return found };
         found.retain_mut(|candidate| {
             let stored = code.join(&candidate.relative);
