@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from test_contract import user  # noqa: F401
 
 PARSER = """
     import argparse, json, os
@@ -225,12 +226,27 @@ def test_a_computed_default_of_a_parsed_function_is_not_taken_for_false(lab):
     lab.labq("run", "--dry-run", "-p", "bias=true,None", *NET)
 
 
-@pytest.mark.parametrize("program", ["python -m pip", "pip"])
+@pytest.mark.parametrize("program", ["python -m pip", "pip", "python wrapper.py", ".venv/bin/pip"])
 def test_a_true_default_is_found_in_an_installed_package(lab, program):
     """pip stands here for any package with a script; its own options are optparse's."""
-    lab.describe("")
+    lab.describe("" if "/" in program else "env.venv = '.venv'")
+    program = program.replace(".venv", f"{lab.root}/.venv")
+    lab.write("wrapper.py", "from pip._internal.cli.main import main\nmain()")
     lab.call(sys.executable, "-m", "venv", ".venv")
     (package,) = lab.root.glob(".venv/lib/*/site-packages/pip")
     (package / "_internal/cli/main.py").write_text(TURNED_OFF["argparse"][0])
-    said = lab.refusal("run", "-p", "bias=false", "--", f"{program} {{options}}")
+    said = lab.labq("run", "-p", "bias=false", "--", f"{program} {{options}}", code=1).stderr
     assert "-p no-bias=true,false" in said
+
+
+def test_a_true_default_is_found_in_a_package_that_only_the_target_has(bed, user):  # noqa: F811
+    bed.put(bed.shared / "site/trainer/__main__.py", "from . import options")
+    bed.put(bed.shared / "site/trainer/options.py", TURNED_OFF["argparse"][0])
+    user.describe(f"""
+        [jobs.a]
+        command = "python3 -m trainer {{options}}"
+        env.activate = "export PYTHONPATH={bed.shared}/site"
+    """)
+    said = user.labq(*user.run, "-p", "bias=true,false", code=1).stderr
+    assert "trainer/options.py" in said and "-p no-bias=true,false" in said
+    user.labq(*user.run, "-p", "no-bias=true,false")

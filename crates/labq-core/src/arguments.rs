@@ -1,11 +1,41 @@
 //! A run's parameters as command-line arguments: `{--name}`, `{options}` and `{overrides}`.
 
+use std::collections::BTreeSet;
+
 use crate::UserError;
+use crate::job::Job;
+use crate::submission::PlannedRun;
+use crate::template;
 use crate::text::printable;
 use crate::value::Value;
 
 pub const OPTIONS: &str = "options";
 pub const OVERRIDES: &str = "overrides";
+
+/// Returns the parameters that are `false` in some of a job's runs, and for which its command then
+/// passes nothing.
+pub fn dropped_options<'a>(
+    job: &Job,
+    runs: impl IntoIterator<Item = &'a PlannedRun>,
+) -> BTreeSet<String> {
+    let false_in = |run: &PlannedRun| {
+        let are_false = run.params.iter().filter(|(_, value)| **value == Value::Bool(false));
+        Vec::from_iter(are_false.map(|(name, _)| name.to_owned()))
+    };
+    let own: Vec<&PlannedRun> = runs.into_iter().filter(|run| run.id.job == job.name).collect();
+    let mut dropped: BTreeSet<String> = own.iter().flat_map(|run| false_in(run)).collect();
+    if let Some((search, run)) = job.search.as_ref().zip(own.iter().find(|run| run.is_undrawn)) {
+        let examples = (0..search.space.example_count()).map(|it| run.with_example(job, it));
+        dropped.extend(examples.flat_map(|example| false_in(&example)));
+    }
+    let placeholders: Vec<&str> = job.templates().flat_map(template::names).collect();
+    dropped.retain(|name| {
+        let passes = |it: &&str| *it == OPTIONS || template::stands_for(it, name);
+        // With `{name}`, the word itself reaches the program.
+        placeholders.iter().any(passes) && !placeholders.contains(&name.as_str())
+    });
+    dropped
+}
 
 /// Whether a value is absent. TOML has no such value, so there it is written as the text `None`.
 fn is_none(value: &Value) -> bool {

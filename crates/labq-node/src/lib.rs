@@ -31,6 +31,7 @@ mod private_folders;
 mod processes;
 pub mod provision;
 pub mod python;
+pub mod python_source;
 pub mod relay;
 mod signals;
 mod slurm;

@@ -189,7 +189,8 @@ pub(super) fn build_envs(
 ) -> Result<BuiltEnvs> {
     let is_cluster = request.target.cluster.is_some();
     let has_gpus = is_cluster || !host_setup.capacity.gpus.is_empty();
-    let (jobs, torch_of) = provision::due(request.jobs, has_gpus, mode);
+    let provision::Due { jobs, torch_of, dropped_options } =
+        provision::due(request.jobs, request.runs, has_gpus, mode);
     if jobs.is_empty() {
         return Ok(BuiltEnvs::new());
     }
@@ -207,6 +208,7 @@ pub(super) fn build_envs(
         is_local: false,
         python: host_setup.python.clone(),
         torch_of,
+        dropped_options,
         purpose: mode,
     };
     let name = if is_cluster { &request.target.name } else { host_setup.name() };

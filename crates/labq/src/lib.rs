@@ -42,7 +42,6 @@ mod old_state;
 mod private_values;
 mod project;
 mod provenance;
-mod python_source;
 mod replay;
 mod results_scope;
 mod run_diff;

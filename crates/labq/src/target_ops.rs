@@ -7,6 +7,7 @@ use labq_core::env::BuiltEnvs;
 use labq_core::host::{HostSettings, LOCAL_TARGET};
 use labq_core::job::Job;
 use labq_core::submission::Entry;
+use labq_core::submission::PlannedRun;
 use labq_node::home;
 use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provision};
 use labq_ssh::{DataSync, PrepareRequest, ProgressSink};
@@ -89,8 +90,13 @@ impl<'a> TargetOps<'a> {
     }
 
     /// Provisions this machine to run the jobs.
-    pub fn provision_local(&self, jobs: &[&Job], code: &Code) -> Result<BuiltEnvs> {
-        Ok(self.provision_local_in_mode(ProvisionMode::Run, jobs, code)?)
+    pub fn provision_local(
+        &self,
+        jobs: &[&Job],
+        runs: &[&PlannedRun],
+        code: &Code,
+    ) -> Result<BuiltEnvs> {
+        Ok(self.provision_local_in_mode(ProvisionMode::Run, jobs, runs, code)?)
     }
 
     /// Provisions this machine for the jobs: creates their writable data folders and builds their
@@ -99,6 +105,7 @@ impl<'a> TargetOps<'a> {
         &self,
         purpose: ProvisionMode,
         jobs: &[&Job],
+        runs: &[&PlannedRun],
         code: &Code,
     ) -> labq_store::Result<BuiltEnvs> {
         let project = self.project;
@@ -109,7 +116,8 @@ impl<'a> TargetOps<'a> {
         {
             fs_err::create_dir_all(folder)?;
         }
-        let (jobs, torch_of) = provision::due(jobs, true, purpose);
+        let provision::Due { jobs, torch_of, dropped_options } =
+            provision::due(jobs, runs, true, purpose);
         if jobs.is_empty() {
             return Ok(BuiltEnvs::new());
         }
@@ -131,6 +139,7 @@ impl<'a> TargetOps<'a> {
             is_local: true,
             python: project.python().ok(),
             torch_of,
+            dropped_options,
             purpose,
         };
         let environment = labq_node::relay::environment(&request.settings)?;

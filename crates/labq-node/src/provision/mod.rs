@@ -2,6 +2,7 @@
 //! missing and runs their `setup`. On a cluster this happens on the login node, which has a
 //! network.
 
+mod false_options;
 mod image;
 mod inventory;
 mod logged_command;
@@ -10,15 +11,18 @@ mod setup;
 mod torch;
 mod venv;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
+use labq_core::arguments::dropped_options;
 use labq_core::code::Code;
 use labq_core::data::{DatasetSpecs, Locations};
 use labq_core::env::{BuiltEnv, BuiltEnvs, Env, Packages};
 use labq_core::host::HostSettings;
 use labq_core::job::Job;
+use labq_core::submission::PlannedRun;
 use labq_store::files;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, Store, snapshot, stand_ins};
@@ -59,6 +63,9 @@ pub struct ProvisionRequest {
     /// The names of the jobs whose torch is to be inspected.
     #[serde(default)]
     pub torch_of: Vec<String>,
+    /// By job, the parameters that are `false` in some runs, which get no option for them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped_options: BTreeMap<String, BTreeSet<String>>,
     #[serde(default)]
     pub purpose: ProvisionMode,
 }
@@ -72,14 +79,27 @@ pub enum ProvisionMode {
     Check,
 }
 
-/// Returns the jobs that need provisioning, and the names of those whose torch is to be inspected.
-pub fn due(jobs: &[&Job], has_gpus: bool, purpose: ProvisionMode) -> (Vec<Job>, Vec<String>) {
+/// The jobs that need provisioning, and what to find out about them. See [`ProvisionRequest`].
+#[derive(Debug, Default)]
+pub struct Due {
+    pub jobs: Vec<Job>,
+    pub torch_of: Vec<String>,
+    pub dropped_options: BTreeMap<String, BTreeSet<String>>,
+}
+
+pub fn due(jobs: &[&Job], runs: &[&PlannedRun], has_gpus: bool, purpose: ProvisionMode) -> Due {
     let is_check = purpose == ProvisionMode::Check;
-    let needs_torch_probe = |job: &Job| (has_gpus || is_check) && wants_torch(job);
-    let due =
-        jobs.iter().filter(|job| is_check || job.needs_provisioning() || needs_torch_probe(job));
-    let torch_of = jobs.iter().filter(|job| needs_torch_probe(job)).map(|job| job.name.clone());
-    (due.map(|&job| job.clone()).collect(), torch_of.collect())
+    let mut due = Due::default();
+    for &job in jobs {
+        let needs_torch = (has_gpus || is_check) && wants_torch(job);
+        let dropped = dropped_options(job, runs.iter().copied());
+        if is_check || job.needs_provisioning() || needs_torch || !dropped.is_empty() {
+            due.jobs.push(job.clone());
+        }
+        due.torch_of.extend(needs_torch.then(|| job.name.clone()));
+        due.dropped_options.extend((!dropped.is_empty()).then(|| (job.name.clone(), dropped)));
+    }
+    due
 }
 
 /// The state that the steps of one request share.
@@ -125,6 +145,9 @@ pub fn provision(
             && let Some(program) = &job.setup
         {
             provisioner.run_setup(job, program, &built_env)?;
+        }
+        if let Some(dropped) = request.dropped_options.get(&job.name) {
+            Probe::new(&provisioner, job, &built_env)?.check_false_options(dropped)?;
         }
         known.push((job, built_env.clone()));
         built_envs.insert(job.name.clone(), provisioner.with_probe_results(job, built_env)?);

@@ -8,15 +8,19 @@ use labq_core::env::BuiltEnv;
 use labq_core::job::{Job, Program};
 use labq_core::launch::{self, Launch};
 use labq_store::{Result, files};
+use serde::de::DeserializeOwned;
 
 use super::Provisioner;
 use crate::environment::Environment;
 use crate::job_env::{JobEnv, SpawnOptions};
-use crate::{python, subprocess};
+use crate::{activation, python, subprocess};
 
 /// The time limit of a probe. It is enough for an import from a cluster's file system, or for
 /// unpacking an image.
 const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The prefix of the line on which a script prints its answer.
+const ANSWER_PREFIX: &str = "labq-answer ";
 
 const FIND_PROGRAM: &str = r#"
 command -v -- "$0" >/dev/null || { echo "labq-lacks $0"; exit; }
@@ -44,7 +48,21 @@ impl<'a> Probe<'a> {
         Ok(Self { provisioner, job, job_env: provisioner.job_env_from(job, built_env, base)? })
     }
 
-    fn cwd(&self) -> PathBuf {
+    /// Returns the Python that the job's environment starts, if it has one.
+    pub fn python(&self) -> Option<PathBuf> {
+        let Self { provisioner, job, job_env } = self;
+        let default_python = provisioner.request.python.as_ref();
+        match &job_env.built_env.image {
+            Some(image) => image.python.clone(),
+            None if job_env.python.is_some() => job_env.python.clone(),
+            None if default_python.is_some() && job.calls_python() => default_python.cloned(),
+            None => {
+                activation::find_python(&job_env.environment).or_else(|| default_python.cloned())
+            }
+        }
+    }
+
+    pub fn cwd(&self) -> PathBuf {
         self.provisioner.work.join(&self.job.directory)
     }
 
@@ -69,6 +87,23 @@ impl<'a> Probe<'a> {
         let mut command = self.job_env.command(&launch.argv, &launch.env);
         command.current_dir(&options.cwd);
         Ok(subprocess::run_capturing(command, TIMEOUT)?)
+    }
+
+    /// Runs a Python script in the job's environment, and parses its JSON answer.
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        python: &Path,
+        script: &str,
+        argument: &str,
+    ) -> Result<T, String> {
+        let python = python.to_string_lossy();
+        let (status, output, errors) = (self.run(&[&python, "-B", "-c", script, argument]))
+            .map_err(|error| format!("{python} cannot be asked: {error}"))?;
+        let answer = output.lines().rev().find_map(|line| line.strip_prefix(ANSWER_PREFIX));
+        answer.and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| {
+            let last_error = errors.lines().rfind(|line| !line.trim().is_empty());
+            format!("{python} fails: {}", last_error.map_or(status.to_string(), str::to_owned))
+        })
     }
 
     /// Returns the program that the command starts with, or the script that follows it, if that is

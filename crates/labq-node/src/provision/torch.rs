@@ -6,14 +6,10 @@ use labq_core::job::{Job, Program};
 use labq_core::launch;
 use labq_core::torch::{self, Installed, SWITCH, Torch};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::probe::Probe;
-use crate::{activation, python};
-
-/// The prefix of the line on which a script prints its answer.
-const ANSWER_PREFIX: &str = "labq-answer ";
+use crate::python;
 
 /// What one interpreter says of its part in a job.
 #[derive(Deserialize)]
@@ -43,17 +39,8 @@ impl Probe<'_> {
     }
 
     fn find_torch(&self) -> Result<Torch, String> {
-        let Self { provisioner, job, job_env } = self;
-        let default_python = provisioner.request.python.as_ref();
-        let first = match &job_env.built_env.image {
-            Some(image) => image.python.clone(),
-            None if job_env.python.is_some() => job_env.python.clone(),
-            None if default_python.is_some() && job.calls_python() => default_python.cloned(),
-            None => {
-                activation::find_python(&job_env.environment).or_else(|| default_python.cloned())
-            }
-        };
-        let Some(first) = first else { return Ok(Torch::Unused) };
+        let Self { provisioner, job, .. } = self;
+        let Some(first) = self.python() else { return Ok(Torch::Unused) };
 
         let mut trace = self.trace(&first)?;
         let mut python = first;
@@ -104,22 +91,5 @@ impl Probe<'_> {
         let python_text = python.to_string_lossy();
         let job = json!({"python": python_text, "shell": shell, "argv": argv, "modules": modules});
         self.ask(python, python::TRACE_TORCH, &job.to_string())
-    }
-
-    /// Runs a Python script in the job's environment, and parses its JSON answer.
-    fn ask<T: DeserializeOwned>(
-        &self,
-        python: &Path,
-        script: &str,
-        argument: &str,
-    ) -> Result<T, String> {
-        let python = python.to_string_lossy();
-        let (status, output, errors) = (self.run(&[&python, "-B", "-c", script, argument]))
-            .map_err(|error| format!("{python} cannot be asked: {error}"))?;
-        let answer = output.lines().rev().find_map(|line| line.strip_prefix(ANSWER_PREFIX));
-        answer.and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| {
-            let last_error = errors.lines().rfind(|line| !line.trim().is_empty());
-            format!("{python} fails: {}", last_error.map_or(status.to_string(), str::to_owned))
-        })
     }
 }

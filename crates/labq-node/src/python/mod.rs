@@ -32,6 +32,7 @@ pub fn package(store: &Store) -> Result<PathBuf> {
 
 pub(crate) const LIST_PACKAGES: &str = include_str!("list_packages.py");
 pub(crate) const PRELOAD: &str = include_str!("preload.py");
+pub(crate) const READ_PROGRAM: &str = include_str!("read_program.py");
 pub(crate) const TRACE_TORCH: &str = include_str!("trace_torch.py");
 pub(crate) const READ_TORCH: &str = include_str!("read_torch.py");
 

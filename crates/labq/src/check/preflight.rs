@@ -171,7 +171,7 @@ fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> Prefl
         if job.needs_default_python() {
             project.python()?;
         }
-        target_ops.provision_local_in_mode(ProvisionMode::Check, &[job], code)
+        target_ops.provision_local_in_mode(ProvisionMode::Check, &[job], &[], code)
     });
     report
 }

@@ -2,7 +2,7 @@
 
 use labq_core::template::is_name;
 
-use crate::python_source::{Call, PythonText, plain_string, stays_true};
+use labq_node::python_source::{Call, PythonText, plain_string, stays_true};
 
 /// One argument of a script.
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use labq_store::files;
 
-use crate::python_source::{PythonText, plain_string};
+use labq_node::python_source::{PythonText, plain_string};
 
 /// Returns the dotted keys that have plain values, each with its value, or `None` if the script does
 /// not use Hydra. `folder` holds the script.

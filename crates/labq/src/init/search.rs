@@ -8,7 +8,7 @@ use labq_store::files;
 
 use super::argparse::{self, Argument};
 use super::hydra;
-use crate::python_source::PythonText;
+use labq_node::python_source::PythonText;
 
 /// How many folders deep a script may lie, as in `src/package/train.py`.
 const DEEPEST: usize = 2;

@@ -85,7 +85,7 @@ impl JobShell {
         let target_ops =
             TargetOps::new(project, workspace, project.datasets(&jobs, &code.links, target)?);
         let mut built_envs = match place {
-            None => target_ops.provision_local(&jobs, &code)?,
+            None => target_ops.provision_local(&jobs, &[], &code)?,
             Some((target, host)) => {
                 let request =
                     PrepareRequest { jobs: &jobs, code: &code, ..target_ops.order(target)? };

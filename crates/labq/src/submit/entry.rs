@@ -123,7 +123,11 @@ impl SubmitRequest<'_> {
         let starting = submit_plan.starting();
         let target_ops = self.target_ops(submit_plan, &code)?;
         let built_envs = if remote.is_none() {
-            Some(target_ops.provision_local(&starting, &code)?)
+            Some(target_ops.provision_local(
+                &starting,
+                &Vec::from_iter(submit_plan.runs()),
+                &code,
+            )?)
         } else {
             None
         };

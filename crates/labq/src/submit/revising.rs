@@ -53,7 +53,8 @@ impl SubmitRequest<'_> {
         // The queue goes by the budget that the runs were submitted with.
         let (cores, memory) = (submission.capacity.cores.clone(), submission.capacity.memory);
         Capacity { cores, memory, ..capacity.clone() }.check(job, HERE)?;
-        let built_envs = &self.revised_ops(submission).provision_local(&[job], &submission.code)?;
+        let built_envs =
+            &self.revised_ops(submission).provision_local(&[job], &[], &submission.code)?;
         let mut here = [CandidateMachine { name: HERE, capacity: &mut capacity, built_envs }];
         let warn = |warning: &str| self.workspace.warnings.once(warning);
         placement::enforce(placement::on_machines(job, &mut here), warn)?;

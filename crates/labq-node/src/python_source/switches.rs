@@ -68,6 +68,18 @@ pub enum TurnOff {
     Unknown,
 }
 
+/// Whether these sources settle what the option `name` is, so that no library need be read.
+pub fn may_declare(sources: &[(PathBuf, PythonText)], name: &str) -> bool {
+    let name = plain(name);
+    let flag = format!("--{}", name.replace('_', "-"));
+    let signs = [format!("--{name}"), flag, format!("\"{name}\""), format!("'{name}'")];
+    let has_sign = |text: &PythonText| {
+        signs.iter().any(|sign| text.contains(sign))
+            || PARSER_CALLS.iter().any(|(function, _)| !text.calls(function).is_empty())
+    };
+    sources.iter().any(|(_, text)| has_sign(text))
+}
+
 /// Returns the option `name` of a program with these sources, if that is true by default. The first
 /// file that declares the option decides.
 pub fn true_default<'a>(
