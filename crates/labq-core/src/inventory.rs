@@ -78,8 +78,8 @@ pub enum UnknownReason {
 pub struct Origin {
     /// The run's provenance, or `None` for a result that Ludwig made.
     pub provenance: Option<Arc<Provenance>>,
-    pub host: Option<String>,
-    pub target: Option<String>,
+    pub host: Option<Arc<str>>,
+    pub target: Option<Arc<str>>,
     /// The job's `batch` setting when the run was made.
     pub batch: Option<u32>,
     /// The run's seed, or `None` for a result that Ludwig made.

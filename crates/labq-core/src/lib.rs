@@ -46,6 +46,7 @@ pub mod run;
 mod samples;
 pub mod search;
 pub mod select;
+pub mod shared;
 pub mod shell;
 pub mod slurm;
 pub mod submission;

@@ -56,7 +56,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     let (target, host) = ("local".into(), "host".into());
     Submission {
         amendments: Default::default(),
-        jobs: jobs.into_iter().map(submit).collect(),
+        jobs: Vec::from_iter(jobs.into_iter().map(submit)).into(),
         token: String::new(),
         at: Timestamp::UNIX_EPOCH,
         labq_version: String::new(),

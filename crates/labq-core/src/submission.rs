@@ -20,6 +20,7 @@ use crate::provenance::{Beginning, Fingerprints, Provenance, References, file_na
 use crate::remote::{FolderIdentity, HostSetup, Remote, Role, TargetKind};
 use crate::revision::Amendments;
 use crate::run::{LedgerRef, RunId};
+use crate::shared::Shared;
 use crate::slurm::ClusterPlan;
 use crate::value::Params;
 
@@ -75,7 +76,7 @@ pub struct Submission {
     pub capacity: Capacity,
     /// How many of these runs may go at once.
     pub slots: Option<u32>,
-    pub jobs: Vec<SubmittedJob>,
+    pub jobs: Shared<Vec<SubmittedJob>>,
     /// The hosts, or `None` for runs on the machine that submitted them. Each host setup has its
     /// own `python`, `data`, `built_envs`, `settings` and `capacity`.
     pub remote: Option<Remote>,
@@ -217,7 +218,7 @@ impl Submission {
         moved.apply(&mut self.data);
         moved.apply(&mut self.datasets);
         moved.apply(&mut self.built_envs);
-        for submitted in &mut self.jobs {
+        for submitted in self.jobs.iter_mut() {
             moved.apply(&mut submitted.job.env);
         }
         Some(moved)

@@ -271,7 +271,7 @@ fn describe(
         slots: scenario.slots,
         remote: None,
         amendments: Default::default(),
-        jobs,
+        jobs: jobs.into(),
         labq_version,
         code,
         python,

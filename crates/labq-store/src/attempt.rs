@@ -20,7 +20,7 @@ use crate::format::{self, Versioned};
 use crate::ports::{Commit, FileKind, Fs, OpenMode, real_fs};
 use crate::{Result, Store, files};
 
-const RECORD_FILE: &str = "run.json";
+pub const RECORD_FILE: &str = "run.json";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
 pub(crate) const METRICS_COPY: &str = ".metrics-so-far";
 pub(crate) const DIGEST_FILE: &str = ".found-metrics";

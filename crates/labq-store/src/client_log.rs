@@ -13,10 +13,11 @@ use labq_core::run::{Event, EventKind};
 use crate::ports::Commit;
 use crate::{Store, events, files, ledger};
 
+pub(crate) const FOLDER: &str = "amendments";
 const EVENTS_FILE: &str = "events.jsonl";
 
 pub(crate) fn folder(store: &Store, submission: u32) -> PathBuf {
-    ledger::entry_folder(store, submission).join("amendments")
+    ledger::entry_folder(store, submission).join(FOLDER)
 }
 
 /// Counts a submission's decisions.

@@ -4,18 +4,24 @@
 //! the submitting machine the unnamed one. A crash or a full disk can tear a line, so readers pass
 //! over what they cannot parse.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use labq_core::run::{Event, EventKind, RunProgress};
 
-use crate::events::{parse, write_lines};
+use crate::cache::LineMap;
+use crate::events::{may_concern_all, parse, run_of, write_lines};
+use crate::lines::{self, Blocks, LARGE_BLOCK, end_of_last_line};
 use crate::ports::{File, Fs, OpenMode};
 use crate::{Store, client_log, files, ledger, parallel};
 
 fn file_name(host: Option<&str>) -> String {
     host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
+}
+
+pub(crate) fn is_journal(name: &str) -> bool {
+    name.starts_with("journal")
 }
 
 pub(crate) fn path(store: &Store, submission: u32, host: Option<&str>) -> PathBuf {
@@ -74,6 +80,8 @@ pub struct Reader {
     offsets: BTreeMap<String, u64>,
     skipped_journal: Option<String>,
     decisions: u32,
+    /// The runs of interest, unless all are.
+    runs: Option<BTreeSet<u32>>,
 }
 
 impl Reader {
@@ -84,12 +92,18 @@ impl Reader {
             offsets: BTreeMap::new(),
             skipped_journal: None,
             decisions: 0,
+            runs: None,
         }
     }
 
     /// Leaves out one journal, for a reader that writes it itself.
     pub fn exclude_journal_of(&mut self, host: Option<&str>) {
         self.skipped_journal = Some(file_name(host));
+    }
+
+    /// Lets it pass over the events of all runs but these. Some may still come.
+    pub fn limit_to(&mut self, runs: BTreeSet<u32>) {
+        self.runs = Some(runs);
     }
 
     /// Returns how many decisions of the client log it has read.
@@ -100,24 +114,69 @@ impl Reader {
     /// Reads the events that are new since the last call. An event may come twice.
     pub fn read_new(&mut self) -> io::Result<Vec<Event>> {
         let mut events = Vec::new();
+        self.for_each_new(|event| events.push(event))?;
+        Ok(events)
+    }
+
+    /// Works like [`Self::read_new`], but holds only a part of the events at a time.
+    pub fn for_each_new(&mut self, mut take: impl FnMut(Event)) -> io::Result<()> {
         // Listing the folder also makes an NFS client notice new files.
         let folder = ledger::entry_folder(&self.store, self.submission);
         for name in self.store.fs().text_names(&folder)? {
-            if name.starts_with("journal") && self.skipped_journal.as_ref() != Some(&name) {
-                let path = folder.join(&name);
-                let offset = self.offsets.entry(name).or_default();
-                let lines = whole_lines(self.store.fs(), &path, *offset)?;
-                *offset += lines_before_zeros(&lines).len() as u64;
-                let each: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
-                events
-                    .extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
+            if is_journal(&name) && self.skipped_journal.as_ref() != Some(&name) {
+                let offset = self.offsets.get(&name).copied().unwrap_or(0);
+                let offset = self.read_journal(&folder.join(&name), offset, &mut take)?;
+                self.offsets.insert(name, offset);
             }
         }
-        for lines in client_log::since(&self.store, self.submission, self.decisions)? {
+        for decision in client_log::since(&self.store, self.submission, self.decisions)? {
             self.decisions += 1;
-            events.extend(parse(lines.as_bytes()));
+            let is_wanted = |line: &&str| self.is_wanted(line.as_bytes()) || may_concern_all(line);
+            let lines = decision.lines().filter(is_wanted);
+            lines.flat_map(|line| parse(line.as_bytes())).for_each(&mut take);
         }
-        Ok(events)
+        Ok(())
+    }
+
+    /// Reads one journal from an offset on, and returns the offset for the next time.
+    fn read_journal(
+        &self,
+        path: &Path,
+        mut offset: u64,
+        take: &mut impl FnMut(Event),
+    ) -> io::Result<u64> {
+        let Some(mut file) = files::optional(self.store.fs().open(path, OpenMode::Read))? else {
+            return Ok(offset);
+        };
+        if let (Some(runs), 0) = (&self.runs, offset) {
+            let map = LineMap::of(&self.store, path, &mut *file, run_of)?;
+            for block in map.blocks().iter().filter(|it| runs.range(it.keys()).next().is_some()) {
+                self.parse_block(&block.read(&*file)?, take);
+            }
+            offset = map.end();
+        }
+        let mut blocks = Blocks::new(&mut *file, offset, LARGE_BLOCK)?;
+        let mut has_zeros = false;
+        while let Some(block) = blocks.next_block()? {
+            let lines = &block[..end_of_last_line(&block)];
+            if !has_zeros {
+                let sound = lines_before_zeros(lines).len();
+                offset += sound as u64;
+                has_zeros = sound < lines.len();
+            }
+            self.parse_block(lines, take);
+        }
+        Ok(offset)
+    }
+
+    fn parse_block(&self, block: &[u8], take: &mut impl FnMut(Event)) {
+        let lines = Vec::from_iter(lines::split(block).filter(|line| self.is_wanted(line)));
+        let events = parallel::map(&lines, |line| serde_json::from_slice(line).ok());
+        events.into_iter().flatten().for_each(take);
+    }
+
+    fn is_wanted(&self, line: &[u8]) -> bool {
+        self.runs.as_ref().is_none_or(|runs| run_of(line).is_none_or(|run| runs.contains(&run)))
     }
 }
 
@@ -132,12 +191,11 @@ fn whole_lines(fs: Fs, path: &Path, offset: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn end_of_last_line(bytes: &[u8]) -> usize {
-    bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)
-}
-
 /// Returns the lines before any zeros. What another machine is still writing can read as zeros.
 fn lines_before_zeros(lines: &[u8]) -> &[u8] {
+    if !lines.contains(&0) {
+        return lines;
+    }
     let prefix = lines.split(|&byte| byte == 0).next().unwrap_or(lines);
     &lines[..end_of_last_line(prefix)]
 }

@@ -3,6 +3,8 @@
 //! An entry is put together elsewhere and renamed to the next number. That fails if someone else
 //! took the number first, so whoever succeeds has planned against all that came before.
 
+pub(crate) mod run_lines;
+
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -12,14 +14,19 @@ use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::ports::{Commit, File, OpenMode, Scratch};
 use crate::search_log::SearchLog;
-use crate::{Error, Result, Store, files, parallel};
+use crate::{Error, Result, Store, files};
 
-const ENTRY_FILE: &str = "entry.json";
-const RUNS_FILE: &str = "runs.jsonl";
+pub const ENTRY_FILE: &str = "entry.json";
+pub(crate) const RUNS_FILE: &str = "runs.jsonl";
 const AFTER_FOLDER: &str = "after";
 
 pub fn entry_folder(store: &Store, number: u32) -> PathBuf {
     store.ledger().join(format!("{number:06}"))
+}
+
+pub fn entry_folders(store: &Store, numbers: &[u32]) -> Vec<PathBuf> {
+    let ledger = store.ledger();
+    numbers.iter().map(|number| ledger.join(format!("{number:06}"))).collect()
 }
 
 /// Returns the folder with a folder of links for each job that a submission's runs come after.
@@ -142,18 +149,8 @@ pub fn copy_outputs(store: &Store, local_dir: &Store, number: u32) -> Result<()>
 
 /// Reads a submission's runs, with the parameters that a search has drawn for them.
 pub fn read_runs(store: &Store, number: u32) -> Result<Vec<PlannedRun>> {
-    let path = entry_folder(store, number).join(RUNS_FILE);
-    let text = store.fs().read_to_string(&path)?;
-    let parsed =
-        parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
-    let parsed = parsed.into_iter().map(|run| run.map_err(|cause| Error::damaged(&path, cause)));
-    let mut runs: Vec<PlannedRun> = parsed.collect::<Result<_>>()?;
-    if runs.iter().any(|run| run.is_undrawn) {
-        let log = SearchLog::of(store, number);
-        for index in log.latest()?.into_keys() {
-            runs.get_mut(index as usize).map_or(Ok(()), |run| add_draw(&log, index, run))?;
-        }
-    }
+    let mut runs = Vec::new();
+    run_lines::read_all(store, number, |_, run| runs.push(run))?;
     Ok(runs)
 }
 

@@ -4,6 +4,7 @@
 //! and rename. What the engine reads and writes goes through the [`ports`].
 
 pub mod attempt;
+pub mod cache;
 pub mod claims;
 pub mod client_log;
 pub mod cluster;
@@ -20,6 +21,7 @@ pub mod journal;
 pub mod kept_copy;
 pub mod ledger;
 pub mod left_on_host;
+mod lines;
 pub mod metrics;
 pub mod notifications;
 pub mod old_state;

@@ -1,22 +1,28 @@
 //! Reading what `runs/` holds, whoever wrote it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 
 use labq_core::UserError;
-use labq_core::job::{LUDWIG_JOB, check_job_name};
-use labq_core::run::{config_number, run_index};
+use labq_core::job::{LUDWIG_JOB, TRIAL_PREFIX, check_job_name};
+use labq_core::run::{config_folders, config_number, run_index};
 use labq_core::value::Params;
 
 use crate::ports::{FileKind, Fs};
+use crate::project_state::Focus;
 use crate::store::{CONFIG_FILE, EARLIER_FILE};
 use crate::{Error, Result, Store, files, parallel, yaml};
+
+/// How many configurations are read at a time, and so held in memory twice.
+const BATCH: usize = 4096;
 
 /// What a job's folder holds.
 #[derive(Debug, Default)]
 pub struct StoredJob {
-    pub configs: Vec<StoredConfig>,
+    /// The numbers and the folders of its configurations, sorted.
+    pub configs: Vec<(u32, String)>,
     pub earlier: Params,
 }
 
@@ -37,9 +43,11 @@ pub fn read_params(fs: Fs, path: &Path) -> Result<Params> {
     Ok(params.map_err(|cause| Error::damaged(path, cause))?.without_reserved())
 }
 
-/// Reads the folders of all jobs. `is_known` says whether the ledger has a job of some name.
+/// Lists the folders of all jobs, or of those in a focus. `is_known` says whether the ledger has a
+/// job of some name.
 pub fn scan(
     store: &Store,
+    focus: Option<&Focus>,
     is_known: impl Fn(&str) -> bool,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<String, StoredJob>> {
@@ -48,14 +56,23 @@ pub fn scan(
     // A folder such as `params_old` is somebody's backup, not a job.
     let is_job =
         |name: &String| is_known(name) || (check_job_name(name).is_ok() && !name.contains("param"));
-    let mut names: Vec<String> =
-        subfolders(fs, &store.runs())?.into_iter().filter(is_job).collect();
-    names.extend(subfolders(fs, &store.trials())?);
-    names.push(LUDWIG_JOB.to_owned());
+    let mut names: Vec<String> = Vec::new();
+    if let Some(focus) = focus {
+        let has_folder = |name: &&String| {
+            (is_job(name) || name.starts_with(TRIAL_PREFIX))
+                && fs.is_folder(&store.job_folder(name))
+        };
+        names.extend(focus.jobs().filter(has_folder).cloned());
+    } else {
+        names.extend(subfolders(fs, &store.runs())?.into_iter().filter(is_job));
+        names.extend(subfolders(fs, &store.trials())?);
+        names.push(LUDWIG_JOB.to_owned());
+    }
 
     let mut jobs = BTreeMap::new();
     for name in names {
-        match scan_job(fs, &store.job_folder(&name), warnings) {
+        let numbers = focus.and_then(|focus| focus.configs_of(&name));
+        match scan_job(fs, &store.job_folder(&name), numbers, warnings) {
             Ok(job) if job.configs.is_empty() && job.earlier.is_empty() => {}
             Ok(job) => {
                 jobs.insert(name, job);
@@ -80,26 +97,51 @@ pub fn check_link(fs: Fs, folder: &Path) -> Result<()> {
     }
 }
 
-fn scan_job(fs: Fs, folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
+fn scan_job(
+    fs: Fs,
+    folder: &Path,
+    numbers: Option<&BTreeSet<u32>>,
+    warnings: &mut Vec<String>,
+) -> Result<StoredJob> {
     let mut job = StoredJob::default();
-    let mut configs = Vec::new();
-    for name in fs.text_names(folder)? {
+    let names = match numbers {
+        Some(numbers) => look_up(fs, folder, numbers)?,
+        None => fs.text_names(folder)?,
+    };
+    for name in names {
         if name == EARLIER_FILE {
             match read_params(fs, &folder.join(&name)) {
                 Ok(earlier) => job.earlier = earlier,
                 Err(error) => warnings.push(format!("skipping the earlier values: {error}")),
             }
         } else if let Some(number) = config_number(&name) {
-            configs.push((number, name));
+            job.configs.push((number, name));
         }
     }
-    configs.sort_unstable();
-    for (config, warning) in parallel::map(&configs, |(n, name)| scan_config(fs, folder, *n, name))
-    {
-        job.configs.push(config);
-        warnings.extend(warning);
-    }
+    job.configs.sort_unstable();
     Ok(job)
+}
+
+/// Returns the names in a job's folder that concern these configurations, without listing it.
+fn look_up(fs: Fs, folder: &Path, numbers: &BTreeSet<u32>) -> io::Result<Vec<String>> {
+    fs.drop_cached_names(folder);
+    let mut names = Vec::new();
+    for name in numbers.iter().flat_map(|&it| config_folders(it)).chain([EARLIER_FILE.to_owned()]) {
+        if files::optional(fs.symlink_metadata(&folder.join(&name)))?.is_some() {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+/// Reads the [`StoredJob::configs`] in a job's folder, each with a warning if it cannot.
+pub fn read_configs(
+    fs: Fs,
+    job: &Path,
+    configs: &[(u32, String)],
+) -> impl Iterator<Item = (StoredConfig, Option<String>)> {
+    let read = move |(number, name): &(u32, String)| scan_config(fs, job, *number, name);
+    configs.chunks(BATCH).flat_map(move |batch| parallel::map(batch, read))
 }
 
 /// Reads a configuration's folder, and returns a warning too if it cannot.
@@ -125,7 +167,7 @@ fn scan_config(fs: Fs, job: &Path, number: u32, folder: &str) -> (StoredConfig, 
 }
 
 /// Returns the names of the folders, and of the links to folders, that are not hidden.
-fn subfolders(fs: Fs, folder: &Path) -> Result<Vec<String>> {
+pub fn subfolders(fs: Fs, folder: &Path) -> Result<Vec<String>> {
     let is_folder = |(name, kind): &(OsString, FileKind)| match kind {
         FileKind::Link => fs.is_folder(&folder.join(name)),
         _ => *kind == FileKind::Folder,

@@ -19,6 +19,7 @@ pub(crate) const EARLIER_FILE: &str = ".earlier.yaml";
 pub struct Store {
     system: System,
     root: PathBuf,
+    cache_folder: Option<PathBuf>,
 }
 
 impl Store {
@@ -36,12 +37,21 @@ impl Store {
 
     /// Opens a store without checking its format, as for working out paths on another machine.
     pub fn unchecked(system: System, root: &Path) -> Self {
-        Self { system, root: root.to_owned() }
+        Self { system, root: root.to_owned(), cache_folder: None }
     }
 
     /// Does [`Self::unchecked`] with this machine's ports.
     pub fn unchecked_at(root: &Path) -> Self {
         Self::unchecked(System::real(), root)
+    }
+
+    /// Lets readers keep a [cache](crate::cache) in a private folder on a local disk.
+    pub fn with_cache(self, folder: PathBuf) -> Self {
+        Self { cache_folder: Some(folder), ..self }
+    }
+
+    pub(crate) fn cache_folder(&self) -> Option<&Path> {
+        self.cache_folder.as_deref()
     }
 
     pub fn system(&self) -> System {

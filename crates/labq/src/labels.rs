@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use labq_core::inputs::{self, INPUTS};
+use labq_core::inventory::Inventory;
 use labq_core::text::{first_few, printable};
 use labq_core::value::Params;
 
@@ -23,6 +24,19 @@ impl Labels {
         let Some(first) = configurations.next() else { return labels };
         for params in configurations {
             labels.compare(first, params);
+        }
+        labels
+    }
+
+    /// Finds the parameters that vary among a job's runs.
+    pub fn of_job(inventory: &Inventory, job: &str) -> Self {
+        let (mut labels, mut runs) = (Self::default(), inventory.runs_of(job));
+        let Some(first) = runs.next() else { return labels };
+        let (params, mut number) = (first.params(), first.number);
+        for found in runs {
+            if std::mem::replace(&mut number, found.number) != found.number {
+                labels.compare(&params, &found.params());
+            }
         }
         labels
     }

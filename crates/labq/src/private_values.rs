@@ -31,8 +31,12 @@ pub fn gather(parameters: Vec<String>) -> Result<KnownPrivate> {
         let host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
         addresses.extend(host_setups.map(|host_setup| host_setup.host.address.clone()));
     }
-    addresses
-        .extend(project_state.inventory.runs().filter_map(|found| found.run.origin.host.clone()));
+    addresses.extend(
+        project_state
+            .inventory
+            .runs()
+            .filter_map(|found| found.run.origin.host.as_deref().map(String::from)),
+    );
     for address in &addresses {
         let (user, host) = address.rsplit_once('@').unwrap_or(("", address));
         private.users.insert(user.to_owned());

@@ -10,7 +10,8 @@ use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{RunId, State};
 use labq_core::select::Selector;
 use labq_core::text::{printable, suggest};
-use labq_store::project_state::ProjectState;
+use labq_store::Store;
+use labq_store::project_state::{Focus, ProjectState, only_job};
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Selection {
@@ -37,6 +38,22 @@ impl Selection {
 
 pub fn is_trial(job: &str) -> bool {
     job.starts_with(TRIAL_PREFIX)
+}
+
+/// Returns the part of a project that has the named runs, if that can be told without reading it.
+pub fn focus(store: &Store, names: &[String]) -> Option<Focus> {
+    let only_job = LazyCell::new(|| only_job(store));
+    let selector = |name: &String| match name {
+        _ if name.contains('/') => None,
+        _ if lacks_job(name) => Selector::parse(&format!("{}.{name}", only_job.as_ref()?)),
+        _ => Selector::parse(name),
+    };
+    if names.is_empty() { None } else { names.iter().map(selector).collect() }
+}
+
+/// Returns whether a name is like `3.0`.
+fn lacks_job(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_digit())
 }
 
 /// Returns the named runs in the order of their ids. No name at all means every run.
@@ -95,7 +112,7 @@ impl Ids {
     pub fn find(&self, name: &str) -> Result<Vec<usize>, UserError> {
         let mut real_jobs = self.jobs.iter().filter(|job| !is_trial(job));
         let selector = Selector::parse(&match (real_jobs.next(), real_jobs.next()) {
-            (Some(job), None) if name.starts_with(|c: char| c.is_ascii_digit()) => {
+            (Some(job), None) if lacks_job(name) => {
                 format!("{job}.{name}")
             }
             _ => name.to_owned(),

@@ -47,12 +47,30 @@ impl Stores {
     pub fn for_each(
         &self,
         names: &[String],
+        work: impl FnMut(&OpenStore) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        self.visit(names, |workspace| workspace.poll_project_state(Fetch::Quick), work)
+    }
+
+    /// Works like [`Self::for_each`], for work that needs no other runs than the named ones.
+    pub fn for_named(
+        &self,
+        names: &[String],
+        work: impl FnMut(&OpenStore) -> Result<Outcome>,
+    ) -> Result<Outcome> {
+        self.visit(names, |workspace| workspace.poll_named(names), work)
+    }
+
+    fn visit(
+        &self,
+        names: &[String],
+        poll: impl Fn(&Workspace) -> Result<(ProjectState, PollReport)>,
         mut work: impl FnMut(&OpenStore) -> Result<Outcome>,
     ) -> Result<Outcome> {
         let (mut worst, mut refusal) = (None, None);
         for root in [&self.first].into_iter().chain(&self.second) {
             let workspace = Workspace::at(root)?;
-            let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
+            let (project_state, poll_report) = poll(&workspace)?;
             if self.are_two()
                 && let Err(error) = selection::named(&project_state, names)
             {

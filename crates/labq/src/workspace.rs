@@ -16,7 +16,7 @@ use labq_store::project_state::ProjectState;
 
 use crate::failure::{Result, refuse};
 use crate::ludwig::drive;
-use crate::{project, ui};
+use crate::{project, selection, ui};
 
 /// What a command needs to read a project's runs and to reach its targets.
 pub struct Workspace {
@@ -67,7 +67,10 @@ impl Workspace {
         if let Some(url) = settings.notify.written_url() {
             configure_webhook(url);
         }
-        let store = Store::open(root)?;
+        let mut store = Store::open(root)?;
+        if let Ok(folder) = runtime_folder() {
+            store = store.with_cache(folder.join("cache"));
+        }
         let ssh = Ssh::new()?;
         let agent = os::agent_client(&Home::locate()?);
         let client =
@@ -124,11 +127,29 @@ impl Workspace {
     /// Polls the targets, shows any warnings, and returns the project state with the poll's report.
     pub fn poll_project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
         let (project_state, poll_report) = self.client.project_state(fetch)?;
+        self.warn_of(&project_state);
+        self.mention(&poll_report);
+        Ok((project_state, poll_report))
+    }
+
+    /// Polls the targets quickly. The state that it returns may hold nothing but the named runs.
+    pub fn poll_named(&self, names: &[String]) -> Result<(ProjectState, PollReport)> {
+        let focus = selection::focus(&self.store, names);
+        let (mut project_state, poll_report) =
+            self.client.part_of_state(Fetch::Quick, focus.as_ref())?;
+        // Such a name may be a folder's, and otherwise the error suggests one of all the jobs.
+        if focus.is_some() && selection::named(&project_state, names).is_err() {
+            project_state = self.client.read_state(&poll_report, None)?;
+        }
+        self.warn_of(&project_state);
+        self.mention(&poll_report);
+        Ok((project_state, poll_report))
+    }
+
+    fn warn_of(&self, project_state: &ProjectState) {
         for warning in &project_state.warnings {
             self.warnings.once(warning);
         }
-        self.mention(&poll_report);
-        Ok((project_state, poll_report))
     }
 
     /// Shows the warnings of a poll, and its unreachable hosts.

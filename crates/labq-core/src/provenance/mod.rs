@@ -19,6 +19,7 @@ use crate::host::HostSettings;
 use crate::inputs::INPUTS;
 use crate::job::{Job, Program};
 use crate::run::RunId;
+use crate::shared::Shared;
 use crate::short_hash;
 use crate::value::{Params, Value};
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, Write};
@@ -79,6 +80,13 @@ impl Provenance {
     /// Returns the time of the oldest state of the project that went into a run.
     pub fn begun_at(&self) -> Timestamp {
         self.fingerprints.begun_with.as_ref().map_or(self.at, |begun| begun.at)
+    }
+
+    pub fn differs_only_in_time(&self, other: &Self) -> bool {
+        let Self { at: _, command, text, code, fingerprints, packages, accepted } = self;
+        (command, text, code) == (&other.command, &other.text, &other.code)
+            && (fingerprints, packages, accepted)
+                == (&other.fingerprints, &other.packages, &other.accepted)
     }
 
     /// Returns what a run was begun with, once it is resumed with something else.
@@ -154,7 +162,7 @@ pub struct Fingerprints {
     /// The fingerprints by target, so that runs on different targets can be seen to be of one
     /// version.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub targets: BTreeMap<String, TargetFingerprint>,
+    pub targets: Shared<BTreeMap<String, TargetFingerprint>>,
     /// The fingerprints of the jobs that this one comes after, by job.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub after: BTreeMap<String, AfterFingerprint>,

@@ -6,6 +6,7 @@ mod progress;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,9 @@ use crate::provenance::ExternalInputs;
 use crate::revision::Revision;
 use crate::slurm::Allocation;
 pub use failures::{Failure, Reason};
-pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
+pub use names::{
+    NAME_TIME_FORMAT, RunId, config_folder, config_folders, config_number, run_index, run_name,
+};
 #[cfg(test)]
 pub(crate) use progress::MAX_INTERRUPTIONS;
 pub use progress::RunProgress;
@@ -172,6 +175,12 @@ impl Exit {
     /// Creates an exit that has a cause and no exit code.
     pub fn because(kind: ExitKind, cause: impl Into<String>) -> Self {
         Self { kind, code: None, cause: Some(cause.into()), ..Self::SUCCESS }
+    }
+
+    /// Returns a copy for a run to keep. Most runs simply succeed, and those share one.
+    pub fn shared(&self) -> Arc<Self> {
+        static SUCCESS: LazyLock<Arc<Exit>> = LazyLock::new(|| Arc::new(Exit::SUCCESS));
+        if *self == **SUCCESS { Arc::clone(&SUCCESS) } else { Arc::new(self.clone()) }
     }
 
     pub fn is_success(&self) -> bool {

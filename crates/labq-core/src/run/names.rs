@@ -43,10 +43,18 @@ pub fn config_folder(number: u32) -> String {
     format!("param_{number:03}")
 }
 
+/// The most digits in the name of a configuration's folder. No number needs more.
+const MOST_DIGITS: usize = 10;
+
+/// Returns every name of a folder that has this [`config_number`].
+pub fn config_folders(number: u32) -> impl Iterator<Item = String> {
+    (number.to_string().len()..=MOST_DIGITS).map(move |width| format!("param_{number:0width$}"))
+}
+
 /// Returns the number in `param_001`, or in an older results tree's `param_7`.
 pub fn config_number(folder: &str) -> Option<u32> {
     let digits = folder.strip_prefix("param_")?;
-    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+    if digits.len() > MOST_DIGITS || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
     digits.parse().ok()

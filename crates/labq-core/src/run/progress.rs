@@ -1,5 +1,7 @@
 //! The state machine that a run's events drive.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{Event, EventKind, Exit, ExitKind, Failure, Placement, Reason, RunId, State};
@@ -31,7 +33,7 @@ pub struct RunProgress {
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
     pub placement: Option<Box<Placement>>,
-    pub exit: Option<Box<Exit>>,
+    pub exit: Option<Arc<Exit>>,
     pub host: Option<String>,
     /// The turn of the latest [`EventKind::Placed`].
     pub turn: u32,
@@ -70,7 +72,7 @@ impl RunProgress {
                 self.state = if is_cancelled { State::Cancelled } else { State::Lost };
                 self.is_abandoned = true;
                 self.cancel_requested = true;
-                self.exit = Some(Box::new(exit.clone()));
+                self.exit = Some(exit.shared());
             }
             (State::Queued | State::Running, EventKind::Started { attempt, placement })
                 if *attempt > self.attempts =>
@@ -117,7 +119,7 @@ impl RunProgress {
                 self.ended = Some(at);
                 self.placement = None;
                 self.count_exit(exit, at);
-                self.exit = Some(Box::new(exit.clone()));
+                self.exit = Some(exit.shared());
             }
             // The run stays live until its processes are known to be gone.
             (State::Running, EventKind::Cancelled | EventKind::Stopping) => {
@@ -127,7 +129,7 @@ impl RunProgress {
             (State::Queued, EventKind::Dropped { exit }) => {
                 let is_cancelled = exit.kind == ExitKind::Cancelled;
                 self.state = if is_cancelled { State::Cancelled } else { State::Failed };
-                self.exit = Some(Box::new(exit.clone()));
+                self.exit = Some(exit.shared());
             }
             (State::Queued, EventKind::Blocked { by }) => {
                 self.state = State::Blocked;
@@ -137,7 +139,7 @@ impl RunProgress {
                         format!("it comes after {by}, which did not finish well, or left files out")
                     }
                 };
-                self.exit = Some(Box::new(Exit::because(ExitKind::Error, cause)));
+                self.exit = Some(Arc::new(Exit::because(ExitKind::Error, cause)));
             }
             _ => {}
         }

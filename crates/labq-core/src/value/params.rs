@@ -1,6 +1,7 @@
 //! The parameters of one configuration.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -13,7 +14,7 @@ pub const RESERVED_KEYS: [&str; 4] = ["param_name", "project_path", "job_name", 
 
 /// Named values, in the order in which they were declared.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Params(Vec<(String, Value)>);
+pub struct Params(Vec<(Arc<str>, Value)>);
 
 impl Params {
     pub fn get(&self, name: &str) -> Option<&Value> {
@@ -22,9 +23,9 @@ impl Params {
 
     /// Replaces a value in its place, or appends it.
     pub fn set(&mut self, name: &str, value: Value) {
-        match self.0.iter_mut().find(|(key, _)| key == name) {
+        match self.0.iter_mut().find(|(key, _)| **key == *name) {
             Some((_, slot)) => *slot = value,
-            None => self.0.push((name.to_owned(), value)),
+            None => self.0.push((name.into(), value)),
         }
     }
 
@@ -48,6 +49,15 @@ impl Params {
         self.0.retain(|(name, _)| keep(name));
     }
 
+    /// Lets go of the names that `other` has too, so that a large sweep holds each name once.
+    pub fn share_names(&mut self, other: &Self) {
+        for ((own, _), (name, _)) in self.0.iter_mut().zip(&other.0) {
+            if own == name {
+                *own = Arc::clone(name);
+            }
+        }
+    }
+
     /// Returns the parameters without [`RESERVED_KEYS`].
     pub fn without_reserved(mut self) -> Self {
         self.retain(|name| !RESERVED_KEYS.contains(&name));
@@ -55,7 +65,7 @@ impl Params {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value))
+        self.0.iter().map(|(name, value)| (&**name, value))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -121,9 +131,10 @@ impl<'de> Deserialize<'de> for Params {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Params, A::Error> {
                 let mut pairs = Vec::new();
-                while let Some(pair) = map.next_entry()? {
-                    pairs.push(pair);
+                while let Some((name, value)) = map.next_entry::<String, _>()? {
+                    pairs.push((name.into(), value));
                 }
+                pairs.shrink_to_fit();
                 Ok(Params(pairs))
             }
         }

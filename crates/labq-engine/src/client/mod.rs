@@ -7,6 +7,7 @@ mod abandon;
 mod exchange;
 mod fetch;
 mod filtered_disk;
+mod idle_entries;
 mod left_files;
 mod left_files_ops;
 mod local;
@@ -16,6 +17,7 @@ mod poll_report;
 mod remote;
 mod remote_submission;
 mod revise;
+mod running;
 mod submit;
 mod sync;
 
@@ -25,7 +27,7 @@ use labq_core::host::LOCAL_TARGET;
 use labq_core::inventory::UnknownReason;
 use labq_core::run::LedgerRef;
 use labq_core::submission::{Owner, Submission};
-use labq_store::project_state::ProjectState;
+use labq_store::project_state::{Focus, ProjectState};
 use labq_store::{Result, Store};
 
 use crate::agent_client::AgentClient;
@@ -142,7 +144,17 @@ impl Client {
 
     /// The state of every run in the store, as well as it can be known from here.
     pub fn project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
-        let (state, report) = self.read_state(fetch)?;
+        self.part_of_state(fetch, None)
+    }
+
+    /// Works like [`Self::project_state`], but may read only the runs of a focus.
+    pub fn part_of_state(
+        &self,
+        fetch: Fetch,
+        focus: Option<&Focus>,
+    ) -> Result<(ProjectState, PollReport)> {
+        let report = self.poll_both_sides(fetch)?;
+        let state = self.read_state(&report, focus)?;
         let (spool, mut has_respooled) = (&self.local.agent.spool, false);
         for (number, submission) in state.unfinished() {
             if Side::of(submission) != Side::Local || !self.owns(submission) {
@@ -157,13 +169,26 @@ impl Client {
                 has_respooled |= spool.redirect(&submission.token, self.store.root())?;
             }
         }
-        if has_respooled { self.read_state(fetch) } else { Ok((state, report)) }
+        if !has_respooled {
+            return Ok((state, report));
+        }
+        if focus.is_some() {
+            // The same has likely happened to the submissions outside of the focus.
+            return self.project_state(fetch);
+        }
+        let report = self.poll_both_sides(fetch)?;
+        Ok((self.read_state(&report, None)?, report))
     }
 
-    fn read_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
+    fn poll_both_sides(&self, fetch: Fetch) -> Result<PollReport> {
         let mut report = self.local.poll()?;
         report.merge(self.remote.poll(fetch)?);
-        let mut state = ProjectState::read(&self.store, &report.unrecorded)?;
+        Ok(report)
+    }
+
+    /// Reads the state after a poll, and asks nobody.
+    pub fn read_state(&self, report: &PollReport, focus: Option<&Focus>) -> Result<ProjectState> {
+        let mut state = ProjectState::read_part(&self.store, &report.unrecorded, focus)?;
         state.mark_unknown(|submission, host| {
             if !self.owns(submission) {
                 return Some(UnknownReason::Foreign);
@@ -171,6 +196,6 @@ impl Client {
             let unreachable = report.unreachable_for(submission, host)?;
             Some(UnknownReason::Unreachable { heard: unreachable.heard })
         });
-        Ok((state, report))
+        Ok(state)
     }
 }

@@ -8,6 +8,7 @@ use labq_core::run::LedgerRef;
 use labq_core::submission::{Entry, Submission};
 use labq_store::{Result, Store, ledger};
 
+use super::idle_entries::without_idle;
 use super::ownership::{Identity, Ownership};
 use super::poll_report::PollReport;
 use super::remote_submission::RemoteSubmission;
@@ -86,11 +87,10 @@ impl RemoteTargets {
     /// Loads the new submissions of this user's that are not closed, and those that they come after.
     pub(super) fn load_new(&self) -> Result<RefMut<'_, RemoteSync>> {
         let mut sync = self.sync.borrow_mut();
-        for number in ledger::numbers(&self.store)? {
-            if number <= self.last_seen.get() {
-                continue;
-            }
-            self.last_seen.set(number);
+        let mut numbers = ledger::numbers(&self.store)?;
+        numbers.retain(|&number| number > self.last_seen.get());
+        self.last_seen.set(numbers.last().copied().unwrap_or(self.last_seen.get()));
+        for number in without_idle(&self.store, numbers) {
             let Some(submission) = self.load(number, RemoteSubmission::open) else { continue };
             for earlier in submission.submission.awaited() {
                 if !sync.submissions.contains_key(&earlier)

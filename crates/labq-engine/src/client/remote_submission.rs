@@ -99,10 +99,14 @@ impl RemoteSubmission {
     /// Opens a submission, unless there is nothing more to do for it on any other machine.
     pub fn open(store: &Store, number: u32, submission: Submission) -> Result<Option<Self>> {
         let Some(remote) = &submission.remote else { return Ok(None) };
-        if read_hosts(store, number, remote).values().all(|host| host.record.is_closed) {
+        if Self::is_closed_everywhere(store, number, remote) {
             return Ok(None);
         }
         Self::open_even_if_closed(store, number, submission)
+    }
+
+    pub(super) fn is_closed_everywhere(store: &Store, number: u32, remote: &Remote) -> bool {
+        read_hosts(store, number, remote).values().all(|host| host.record.is_closed)
     }
 
     /// Opens a submission that an open one comes after, unless it is local.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use labq_core::inventory::{Configuration, JobRuns, Origin, Run};
 use labq_core::provenance::Provenance;
-use labq_core::run::{LedgerRef, RunId, RunProgress, State, run_index};
+use labq_core::run::{Exit, LedgerRef, RunId, RunProgress, State, run_index};
 use labq_core::value::Params;
 
 use crate::Store;
 use crate::attempt::{Record, RunFolder};
 use crate::fingerprints::accepted;
-use crate::scan::{StoredConfig, StoredJob};
+use crate::scan::{self, StoredConfig, StoredJob};
 
 /// The merge of one job's folder into its runs from the ledger.
 pub(super) struct Merge<'a> {
@@ -43,23 +43,27 @@ impl<'a> Merge<'a> {
 
     pub fn job(mut self, job: &mut JobRuns, stored: StoredJob) {
         self.earlier = stored.earlier;
-        let mut on_disk = HashMap::new();
-        for stored in stored.configs {
+        let folder = self.store.job_folder(self.job);
+        let mut first_of_number: Option<(u32, String)> = None;
+        for (stored, warning) in scan::read_configs(self.store.fs(), &folder, &stored.configs) {
+            self.warnings.extend(warning);
             job.highest = job.highest.max(stored.number);
-            if let Some(duplicate) = on_disk.get(&stored.number) {
+            if let Some((number, duplicate)) = &first_of_number
+                && *number == stored.number
+            {
                 let folder = &stored.folder;
                 self.warnings.push(format!(
                     "skipping {folder}: {duplicate} has its number; rename one of them"
                 ));
                 continue;
             }
-            on_disk.insert(stored.number, stored.folder.clone());
+            first_of_number = Some((stored.number, stored.folder.clone()));
             if stored.params.is_some() || job.configs.contains_key(&stored.number) {
                 self.merge_config(job.configs.entry(stored.number).or_default(), stored);
             }
         }
         for (&number, config) in &mut job.configs {
-            if !on_disk.contains_key(&number) {
+            if stored.configs.binary_search_by_key(&number, |(number, _)| *number).is_err() {
                 self.drop_vanished(number, config, &HashSet::new());
             }
         }
@@ -68,7 +72,7 @@ impl<'a> Merge<'a> {
     }
 
     fn merge_config(&mut self, config: &mut Configuration, stored: StoredConfig) {
-        config.folder = stored.folder;
+        config.folder.clone_from(&stored.folder);
         config.unreadable = stored.unreadable;
         // The YAML's keys are sorted, and the ledger has the order in which they were declared.
         config.is_undrawn &= stored.params.is_none();
@@ -89,7 +93,7 @@ impl<'a> Merge<'a> {
                 RunFolder::new(self.store.fs(), self.store.run_folder(self.job, folder, &run.name))
             };
             if run.state() != State::Done {
-                run.progress.exit = Some(Box::new(folder().success()));
+                run.progress.exit = Some(folder().success().shared());
                 run.progress.state = State::Done;
                 run.progress.placement = None;
             }
@@ -176,7 +180,7 @@ impl<'a> Merge<'a> {
                 run.attempts = record.attempt;
                 run.progress.started = Some(record.started);
                 run.progress.ended = record.ended;
-                run.progress.exit = record.exit.map(Box::new);
+                run.progress.exit = record.exit.as_ref().map(Exit::shared);
             }
             Err(error) if error.is_newer() => self.warnings.push(error.in_one_line()),
             Err(_) => {}
@@ -205,8 +209,8 @@ impl<'a> Merge<'a> {
         });
         Origin {
             provenance: Some(Arc::clone(provenance)),
-            host: Some(record.host.clone()),
-            target: Some(record.target.clone()),
+            host: Some(record.host.as_str().into()),
+            target: Some(record.target.as_str().into()),
             seed: Some(record.seed),
             parent: record.parent.clone(),
             ..Origin::default()

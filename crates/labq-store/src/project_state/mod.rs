@@ -2,22 +2,25 @@
 //!
 //! The results tree alone says what is done. The ledger adds what is under way and what went wrong.
 
+mod entries;
+mod finished;
+mod focus;
+mod listed;
 mod merge;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
 use jiff::Timestamp;
-use labq_core::data_fingerprint::DataFingerprints;
-use labq_core::inventory::{Configuration, Inventory, Origin, Run, RunRef, UnknownReason};
-use labq_core::provenance::{Beginning, ExternalInputs, Provenance};
-use labq_core::remote::SharedFs;
-use labq_core::run::{Event, Exit, LedgerRef, RunId, State};
-use labq_core::submission::{Entry, Removed, Submission, SubmittedJob};
-use serde::Serialize;
+use labq_core::inventory::{Configuration, Inventory, Run, RunRef, UnknownReason};
+use labq_core::run::{Event, LedgerRef, RunId, State};
+use labq_core::select::Selector;
+use labq_core::submission::{Removed, Submission};
 
 use crate::attempt::{AttemptName, RunFolder};
-use crate::{Error, Result, Store, journal, ledger, scan};
+use crate::{Error, Result, Store, ledger, scan};
+use entries::Change;
+pub use focus::{Focus, only_job};
+use listed::ListedRun;
 use merge::Merge;
 
 /// The events that their owner could not write down, by submission.
@@ -28,7 +31,7 @@ pub type Unrecorded = BTreeMap<u32, Vec<Event>>;
 pub struct ProjectState {
     pub store: Store,
     pub inventory: Inventory,
-    pub submissions: BTreeMap<u32, Submission>,
+    pub submissions: BTreeMap<u32, Box<Submission>>,
     /// The removals, by ledger entry. Runs that have been restored are still listed.
     pub removals: BTreeMap<u32, (Timestamp, Vec<Removed>)>,
     /// The number under which a change that is planned against this state must be committed.
@@ -38,6 +41,8 @@ pub struct ProjectState {
     pub vanished: BTreeMap<RunId, LedgerRef>,
     /// The error of a ledger entry that could not be read, and so may hide live runs.
     pub damage: Option<Error>,
+    /// The part that has been read, unless that is all. Nothing may be planned against a part.
+    pub focus: Option<Focus>,
     /// Runs in the trash, by their last ledger reference.
     pub(crate) removed: HashMap<LedgerRef, (RunId, Box<Run>)>,
 }
@@ -58,6 +63,15 @@ impl KeptAttempts {
 
 impl ProjectState {
     pub fn read(store: &Store, unrecorded: &Unrecorded) -> Result<Self> {
+        Self::read_part(store, unrecorded, None)
+    }
+
+    /// Reads the runs of a focus and their submissions, or without a focus all of them.
+    pub fn read_part(
+        store: &Store,
+        unrecorded: &Unrecorded,
+        focus: Option<&Focus>,
+    ) -> Result<Self> {
         let numbers = ledger::numbers(store)?;
         let mut state = Self {
             store: store.clone(),
@@ -68,27 +82,46 @@ impl ProjectState {
             warnings: Vec::new(),
             vanished: BTreeMap::new(),
             damage: None,
+            focus: focus.cloned(),
             removed: HashMap::new(),
         };
         // The ledger is read first, so a run that finishes meanwhile shows as done, never as
         // missing.
-        for number in numbers {
-            if let Err(error) = state.read_entry(number, unrecorded) {
-                state.warnings.push(format!("skipping entry {number} of the ledger: {error}"));
-                state.damage = Some(error);
+        for (number, change) in entries::read(store, numbers, unrecorded, focus) {
+            match change {
+                Ok(change) => state.apply(number, change),
+                Err(error) => {
+                    state.warnings.push(format!("skipping entry {number} of the ledger: {error}"));
+                    state.damage = Some(error);
+                }
             }
         }
-        let jobs = &mut state.inventory.jobs;
-        let mut stored = scan::scan(store, |job| jobs.contains_key(job), &mut state.warnings)?;
+        let Self { inventory: Inventory { jobs }, warnings, vanished, .. } = &mut state;
+        jobs.retain(|name, _| focus.is_none_or(|focus| focus.jobs().any(|job| job == name)));
+        let mut stored = scan::scan(store, focus, |job| jobs.contains_key(job), warnings)?;
         for name in stored.keys() {
             jobs.entry(name.clone()).or_default();
         }
         for (name, job) in jobs {
             scan::check_link(store.fs(), &store.job_folder(name))?;
             let stored = stored.remove(name).unwrap_or_default();
-            Merge::new(store, name, &mut state.warnings, &mut state.vanished).job(job, stored);
+            Merge::new(store, name, warnings, vanished).job(job, stored);
         }
         Ok(state)
+    }
+
+    /// Returns whether a job has at least so many runs, also outside of the focus.
+    pub fn has_runs(&self, job: &str, count: usize) -> bool {
+        let has_enough = |state: &Self| state.inventory.runs_of(job).take(count).count() == count;
+        let selector = |config| Selector { job: job.to_owned(), config, rep: None };
+        let first_few = Focus::from_iter((1..=count as u32).map(Some).map(selector));
+        let has_enough_in = |focus: &Focus| {
+            let state = Self::read_part(&self.store, &Unrecorded::new(), Some(focus));
+            state.is_ok_and(|state| has_enough(&state))
+        };
+        has_enough(self)
+            || (self.focus.is_some()
+                && [first_few, Focus::from_iter([selector(None)])].iter().any(has_enough_in))
     }
 
     /// Marks the live runs whose journals may be behind. `judge` gets a run's submission,
@@ -113,11 +146,11 @@ impl ProjectState {
         let live = self.inventory.runs().filter(|found| found.run.state().is_live());
         let numbers: BTreeSet<u32> =
             live.filter_map(|found| Some(found.run.ledger_ref()?.submission)).collect();
-        numbers.into_iter().filter_map(|number| Some((number, self.submissions.get(&number)?)))
+        numbers.into_iter().filter_map(|number| Some((number, &**self.submissions.get(&number)?)))
     }
 
     pub fn submission_of(&self, run: &Run) -> Option<&Submission> {
-        self.submissions.get(&run.ledger_ref()?.submission)
+        self.submissions.get(&run.ledger_ref()?.submission).map(Box::as_ref)
     }
 
     /// Returns the folder of a finished run, or else of its latest attempt. A result that has yet
@@ -162,20 +195,19 @@ impl ProjectState {
         Ok(kept)
     }
 
-    fn read_entry(&mut self, number: u32, unrecorded: &Unrecorded) -> Result<()> {
-        match ledger::read_entry(&self.store, number)? {
-            Entry::Submit(mut submission) => {
-                let unrecorded_events = unrecorded.get(&number).map_or(&[][..], Vec::as_slice);
-                self.read_submission(number, &mut submission, unrecorded_events)?;
-                self.submissions.insert(number, *submission);
+    fn apply(&mut self, number: u32, change: Change) {
+        match change {
+            Change::Submit(submission, runs) => {
+                self.add_runs(&submission, runs);
+                self.submissions.insert(number, submission);
             }
-            Entry::Remove { at, runs } => {
+            Change::Remove(at, runs) => {
                 for removed in &runs {
                     self.remove(removed);
                 }
                 self.removals.insert(number, (at, runs));
             }
-            Entry::Restore { ledger_refs } => {
+            Change::Restore(ledger_refs) => {
                 for (id, run) in
                     ledger_refs.iter().filter_map(|ledger_ref| self.removed.remove(ledger_ref))
                 {
@@ -185,87 +217,17 @@ impl ProjectState {
                 }
             }
         }
-        Ok(())
     }
 
-    fn read_submission(
-        &mut self,
-        number: u32,
-        submission: &mut Submission,
-        unrecorded_events: &[Event],
-    ) -> Result<()> {
-        let planned = ledger::read_runs(&self.store, number)?;
-        let events = journal::Reader::new(&self.store, number).read_new()?;
-        for event in &events {
-            submission.amend(&event.kind);
-        }
-        let progress =
-            journal::replay(planned.len() as u32, events.iter().chain(unrecorded_events));
-        let mut runs = (0..).zip(planned.into_iter().zip(progress));
+    fn add_runs(&mut self, submission: &Submission, runs: Vec<ListedRun>) {
+        let mut runs = runs.into_iter().peekable();
         for submitted in &submission.jobs {
-            let as_submitted = Arc::new(submission.provenance(submitted));
-            let mut variants = HashMap::new();
-            let origin = Origin {
-                provenance: Some(Arc::clone(&as_submitted)),
-                host: Some(submission.owner.host.clone()),
-                target: Some(submission.owner.target.clone()),
-                batch: submitted.job.each.as_ref().map(|each| each.batch),
-                ..Origin::default()
-            };
             let job = self.inventory.jobs.entry(submitted.job.name.clone()).or_default();
             job.skipped.extend(&submitted.skipped);
-            for (index, (planned, progress)) in runs.by_ref().take(submitted.runs.len()) {
-                job.highest = job.highest.max(planned.id.config);
-                let config =
-                    job.configs.entry(planned.id.config).or_insert_with(|| Configuration {
-                        folder: planned.folder,
-                        is_undrawn: true,
-                        ..Configuration::default()
-                    });
-                if config.is_undrawn {
-                    (config.params, config.is_undrawn) = (planned.params, planned.is_undrawn);
-                }
-                let earlier = config
-                    .runs
-                    .remove(&planned.id.rep)
-                    .filter(|r| r.name == planned.name || r.needs_new_name);
-                let mut ledger_refs = earlier.map(|run| run.ledger_refs).unwrap_or_default();
-                ledger_refs.push(LedgerRef { submission: number, index });
-                let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
-                let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
-                let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
-                let mut origin = Origin {
-                    host: node.or_else(|| host.clone()),
-                    seed: Some(planned.seed),
-                    parent: planned.parent,
-                    ..origin.clone()
-                };
-                let variant = Variant::of(submitted, index, progress.exit.as_deref());
-                if let Some(key) = variant.key() {
-                    let own = variants.entry(key).or_insert_with(|| variant.apply(&as_submitted));
-                    origin.provenance = Some(Arc::clone(own));
-                }
-                let awaits_download = progress.awaits_download();
-                // In a store that the hosts share, the one name lets only one result in.
-                let has_own_store = submission
-                    .remote
-                    .as_ref()
-                    .is_some_and(|r| r.shared_fs != SharedFs::HostsAndClient);
-                let needs_new_name = progress.is_abandoned && has_own_store;
-                let run = Run {
-                    name: planned.name,
-                    progress,
-                    attempts,
-                    ledger_refs,
-                    origin,
-                    awaits_download,
-                    needs_new_name,
-                    unknown_reason: None,
-                };
-                config.runs.insert(planned.id.rep, Box::new(run));
+            while let Some(listed) = runs.next_if(|listed| listed.index < submitted.runs.end) {
+                listed.add_to(job);
             }
         }
-        Ok(())
     }
 
     fn remove(&mut self, removed: &Removed) {
@@ -287,36 +249,4 @@ impl ProjectState {
 
 fn config_of<'a>(inventory: &'a mut Inventory, id: &RunId) -> Option<&'a mut Configuration> {
     inventory.jobs.get_mut(&id.job)?.configs.get_mut(&id.config)
-}
-
-/// What a run was made from beyond what its submission says.
-#[derive(Default, PartialEq, Serialize)]
-struct Variant<'a> {
-    other_data: Option<&'a DataFingerprints>,
-    external: Option<&'a ExternalInputs>,
-    begun_with: Option<&'a Beginning>,
-}
-
-impl<'a> Variant<'a> {
-    fn of(submitted: &'a SubmittedJob, index: u32, exit: Option<&'a Exit>) -> Self {
-        Self {
-            other_data: exit.map(|exit| &exit.other_data).filter(|data| !data.is_empty()),
-            external: exit.map(|exit| &exit.external).filter(|inputs| !inputs.is_empty()),
-            begun_with: submitted.begun_with.get(&index),
-        }
-    }
-
-    /// Returns a key under which runs share one provenance, or `None` for a run as submitted.
-    fn key(&self) -> Option<String> {
-        if *self == Self::default() { None } else { serde_json::to_string(self).ok() }
-    }
-
-    fn apply(&self, submitted: &Provenance) -> Arc<Provenance> {
-        let mut provenance = submitted.clone();
-        let fingerprints = &mut provenance.fingerprints;
-        fingerprints.data.extend(self.other_data.cloned().unwrap_or_default());
-        fingerprints.external = self.external.cloned().unwrap_or_default();
-        fingerprints.begun_with = self.begun_with.cloned();
-        Arc::new(provenance)
-    }
 }

@@ -30,7 +30,7 @@ impl Args {
         let stores = Stores::find()?;
         let names = &self.selection.names;
         let mut has_found = false;
-        let outcome = stores.for_each(names, |store| {
+        let outcome = stores.for_named(names, |store| {
             let mut chosen = self.selection.apply(&store.project_state)?;
             chosen.retain(|found| found.run.state().is_live());
             if chosen.is_empty() {

@@ -52,7 +52,7 @@ struct JsonLog {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::from_current_dir()?;
-        let project_state = workspace.project_state()?;
+        let (project_state, _) = workspace.poll_named(&self.names)?;
         let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {
             // Among runs that have yet to start, this picks the first.
@@ -173,6 +173,7 @@ impl Args {
         }
 
         let mut journal = journal::Reader::new(store, submission);
+        journal.limit_to([index].into());
         let mut stdout = io::stdout();
         let refresh_log = || match run.side {
             Side::Local => Ok(()),

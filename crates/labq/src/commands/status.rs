@@ -171,12 +171,9 @@ impl Args {
         }
         let mut labels = HashMap::new();
         let cells = |&&(found, stale): &&RunWithStaleness<'_>| {
-            let labels = labels.entry(found.job.to_owned()).or_insert_with(|| {
-                let mut runs: Vec<_> = project_state.inventory.runs_of(found.job).collect();
-                runs.dedup_by_key(|run| run.number);
-                let params: Vec<_> = runs.iter().map(|run| run.params()).collect();
-                Labels::among(&params)
-            });
+            let labels = labels
+                .entry(found.job.to_owned())
+                .or_insert_with(|| Labels::of_job(&project_state.inventory, found.job));
             let (state, progress) = (found.run.state(), &found.run.progress);
             vec![
                 found.id().to_string(),

@@ -2,7 +2,6 @@
 
 use labq_advice::why::Cause;
 use labq_core::run::RunId;
-use labq_engine::client::Fetch;
 use serde::Serialize;
 
 use crate::explanation::{self, Explanation};
@@ -37,7 +36,9 @@ struct RunCause<'a> {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::from_current_dir()?;
-        let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
+        let (project_state, poll_report) = workspace.poll_named(&self.names)?;
+        let project_state =
+            explanation::with_related(&workspace, project_state, &poll_report, &self.names)?;
         let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {
             let latest = runs.into_iter().rev().max_by_key(|found| found.run.progress.started);

@@ -1,6 +1,7 @@
 //! Explains why a run waits, has failed or is slow. The rules are in `labq_advice::why`.
 
 mod figures;
+mod related;
 mod startup;
 mod waiting;
 
@@ -21,6 +22,7 @@ use crate::failure::Result;
 use crate::ui;
 use crate::workspace::Workspace;
 use figures::Figures;
+pub use related::with_related;
 
 /// What labq can tell about the state and the speed of one run.
 #[derive(Debug, Serialize)]

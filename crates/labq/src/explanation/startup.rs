@@ -26,14 +26,16 @@ impl ImportTimer {
             && (submission.owner.uid, &submission.owner.host)
                 == (sys::user_id(), &labq_node::home::machine_name())
             && submission.owner.store == project_state.store.root();
-        let is_one_of_many =
-            project_state.inventory.runs_of(found.job).nth(FEWEST_RUNS - 1).is_some();
         let is_short = found.run.state() == State::Done && took.0 <= LONGEST_RUN.0;
-        if !(is_own && is_one_of_many && is_short && job.preload.is_empty()) {
+        if !(is_own && is_short && job.preload.is_empty()) {
             return None;
         }
-        let time =
-            || python::time_imports(job, &project_state.folder_of(found)?.read_record().ok()?);
+        let time = || {
+            if !project_state.has_runs(found.job, FEWEST_RUNS) {
+                return None;
+            }
+            python::time_imports(job, &project_state.folder_of(found)?.read_record().ok()?)
+        };
         startup::cause(self.0.entry(job.name.clone()).or_insert_with(time).as_ref()?, took)
     }
 }

@@ -141,7 +141,7 @@ impl<'a> Queue<'a> {
     ) -> Cause {
         let is_beside = |other: &RunRef<'_>| {
             other.run.state() == State::Running
-                && other.run.origin.target.as_ref() == Some(&submission.owner.target)
+                && other.run.origin.target.as_deref() == Some(&submission.owner.target)
                 && concerns(&(number, other.run.progress.host.clone()))
         };
         let running: Vec<RunRef<'_>> =

@@ -3,7 +3,7 @@
 mod display;
 mod summary;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use labq_core::inventory::{RunRef, UnknownReason};
@@ -146,23 +146,31 @@ pub fn follow_until(
     let is_pending =
         |run: &Tracked| run.is_under_way() || (show != Show::Nothing && run.awaits_download());
     let mut pending: HashMap<LedgerRef, usize> = HashMap::new();
-    let mut journals = BTreeMap::new();
+    let mut indexes: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
     // These are the submissions that are still to be waited for, by where they run.
     let mut awaited: BTreeMap<Side, Vec<u32>> = BTreeMap::new();
     for (position, run) in runs.iter().enumerate().filter(|(_, run)| is_pending(run)) {
         pending.insert(run.ledger_ref, position);
-        journals.entry(run.ledger_ref.submission).or_insert_with_key(|&number| {
-            awaited.entry(run.side).or_default().push(number);
-            journal::Reader::new(store, number)
-        });
+        let of_submission =
+            indexes.entry(run.ledger_ref.submission).or_insert_with_key(|&number| {
+                awaited.entry(run.side).or_default().push(number);
+                BTreeSet::new()
+            });
+        of_submission.insert(run.ledger_ref.index);
+    }
+    let mut journals = BTreeMap::new();
+    for (number, indexes) in indexes {
+        journals.entry(number).or_insert(journal::Reader::new(store, number)).limit_to(indexes);
     }
 
     let mut display = Display::new(store, &runs, show);
     let mut held_back = Vec::new();
+    // A queued run is cancelled by the time that its queue answers, so that needs no wait.
+    let mut patience = if show == Show::Nothing { Duration::ZERO } else { TICK };
     while !awaited.is_empty() && !pending.is_empty() && !interrupt::take() {
         let mut all_reports: Vec<PollReport> = Vec::new();
         for (side, numbers) in awaited.clone() {
-            let Some(mut poll_report) = client.wait(side, &numbers, TICK)? else {
+            let Some(mut poll_report) = client.wait(side, &numbers, patience)? else {
                 continue;
             };
             poll_report.held_back.retain(|(number, _), _| numbers.contains(number));
@@ -175,6 +183,7 @@ pub fn follow_until(
             }
             all_reports.push(poll_report);
         }
+        patience = TICK;
         for (&submission, journal) in &mut journals {
             let unrecorded = all_reports
                 .iter()

@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use labq_core::inventory::RunRef;
 use labq_core::run::{LedgerRef, State};
+use labq_store::attempt::{RECORD_FILE, RunFolder};
+use labq_store::cache::Memo;
 use labq_store::project_state::ProjectState;
 
 use super::Subject;
@@ -14,7 +16,7 @@ use super::Subject;
 const INSTALLERS: [&str; 3] = ["pip", "uv", "wheel"];
 
 /// What one Python had installed.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Installed {
     /// The packages, each as `name==version`.
     pub packages: Vec<String>,
@@ -40,43 +42,31 @@ impl PackageLists {
     /// Reads the packages from the runs' records. The runs of one submission on one host mostly
     /// have the same, so all their records are read only if those of the first and the last differ.
     pub fn read(project_state: &ProjectState, job: &str) -> Self {
-        let mut groups: HashMap<_, Vec<(LedgerRef, RunRef<'_>)>> = HashMap::new();
-        for found in project_state.inventory.runs_of(job) {
-            let run = found.run;
-            let has_fingerprints =
-                run.origin.provenance.as_ref().is_some_and(|known| !known.fingerprints.is_empty());
-            if let Some(ledger_ref) = run.ledger_ref()
-                && matches!(run.state(), State::Done | State::Stopped)
-                && has_fingerprints
-            {
-                let group = groups.entry((ledger_ref.submission, &run.progress.host)).or_default();
-                group.push((ledger_ref, found));
-            }
-        }
-        let this_host = labq_node::home::machine_name();
-        let read = |(_, found): &(LedgerRef, RunRef<'_>)| {
-            let record = project_state.folder_of(found)?.read_record().ok()?;
-            let is_here = found.run.progress.host.is_none() && record.host == this_host;
-            let folders = if is_here { record.package_folders } else { Vec::new() };
-            Some(Rc::new(Installed { packages: record.packages, folders }))
+        let is_recorded = |found: &RunRef<'_>| {
+            let provenance = found.run.origin.provenance.as_ref();
+            matches!(found.run.state(), State::Done | State::Stopped)
+                && provenance.is_some_and(|known| !known.fingerprints.is_empty())
         };
-        let mut lists = HashMap::new();
-        for mut group in groups.into_values() {
-            group.sort_by_key(|(_, found)| found.run.progress.started);
-            let mut latest = group.first().and_then(read);
-            let are_alike = group.len() == 1 || latest == group.last().and_then(read);
-            for member in &group {
-                if !are_alike {
-                    let own = read(member);
-                    // Equal lists stay one allocation, since they are later told apart by address.
-                    if own != latest {
-                        latest = own;
-                    }
-                }
-                if let Some(installed) = &latest {
-                    lists.insert(member.0, Rc::clone(installed));
-                }
-            }
+        let runs = project_state.inventory.runs_of(job).filter(is_recorded);
+        let mut runs: Vec<_> = runs.filter(|found| found.run.ledger_ref().is_some()).collect();
+        runs.sort_by_key(|found| (group_of(found), found.run.progress.started));
+        let groups: Vec<_> = runs.chunk_by(|a, b| group_of(a) == group_of(b)).collect();
+
+        let ends = groups.iter().flat_map(|group| group.iter().step_by((group.len() - 1).max(1)));
+        let mut ends = read_records(project_state, &format!("packages of {job}"), ends).into_iter();
+        let mut lists = HashMap::with_capacity(runs.len());
+        for group in groups {
+            let first = ends.next().flatten();
+            let installed = if group.len() == 1 || first == ends.next().flatten() {
+                vec![first; group.len()]
+            } else {
+                let name = format!("packages of {job} in {:?}", group_of(&group[0]));
+                read_records(project_state, &name, group.iter())
+            };
+            let pairs = group.iter().zip(installed);
+            lists.extend(
+                pairs.filter_map(|(found, installed)| found.run.ledger_ref().zip(installed)),
+            );
         }
         Self(lists)
     }
@@ -93,6 +83,45 @@ impl PackageLists {
             _ => self.recorded(subject).map_or(&[], |installed| &installed.packages),
         }
     }
+}
+
+/// Returns a run's submission and its host.
+fn group_of<'a>(found: &RunRef<'a>) -> (Option<u32>, &'a Option<String>) {
+    (found.run.ledger_ref().map(|it| it.submission), &found.run.progress.host)
+}
+
+/// Reads what the records of some runs say was installed. `name` tells these runs from others in
+/// the cache. Equal lists are mostly one allocation, since they are later told apart by address.
+fn read_records<'a>(
+    project_state: &ProjectState,
+    name: &str,
+    runs: impl Iterator<Item = &'a RunRef<'a>>,
+) -> Vec<Option<Rc<Installed>>> {
+    let runs: Vec<_> = runs.collect();
+    let folder = |found: &&RunRef<'_>| project_state.folder_of(found).map(RunFolder::into_path);
+    let folders: Vec<PathBuf> = runs.iter().map(|it| folder(it).unwrap_or_default()).collect();
+    let memo = Memo::read_through(&project_state.store, name, &folders, |position, sources| {
+        let folder = project_state.folder_of(runs[position])?;
+        sources.note(RECORD_FILE);
+        let record = folder.read_record().ok()?;
+        let kept = (record.host, record.packages, record.package_folders);
+        Some(vec![serde_json::to_vec(&kept).ok()?])
+    });
+
+    let this_host = labq_node::home::machine_name();
+    let mut parsed = HashMap::new();
+    let installed = |(position, found): (usize, &&RunRef<'_>)| {
+        let (part, is_local) =
+            (*memo.parts_of(position)?.first()?, found.run.progress.host.is_none());
+        let parse = || {
+            let (host, packages, folders): (String, _, _) =
+                serde_json::from_slice(memo.bytes(part)).ok()?;
+            let folders = if is_local && host == this_host { folders } else { Vec::new() };
+            Some(Rc::new(Installed { packages, folders }))
+        };
+        parsed.entry((part, is_local)).or_insert_with(parse).clone()
+    };
+    runs.iter().enumerate().map(installed).collect()
 }
 
 /// Returns each package's version, by its name.

@@ -126,7 +126,8 @@ impl<'a> CurrentInputs<'a> {
     ) -> Result<Fingerprints> {
         self.store.create()?;
         let list = self.files_of(code);
-        let mut fingerprints = Fingerprints { targets: self.targets(sweep), ..Default::default() };
+        let mut fingerprints =
+            Fingerprints { targets: self.targets(sweep).into(), ..Default::default() };
         if let Some(list) = &list {
             list.store(self.store)?;
             fingerprints.code = Some(list.fingerprints());

@@ -25,7 +25,7 @@ use crate::project::{Project, ludwig};
 const MOST_NAMES: usize = 5;
 
 /// A target, a host, and the environment that the configuration gave runs there.
-type Environment = (String, String, Option<SettingFingerprints>);
+type Environment<'a> = (&'a str, &'a str, Option<&'a SettingFingerprints>);
 
 /// Judges the runs of one job against the project as it is now.
 pub struct Staleness<'a> {
@@ -40,9 +40,11 @@ pub struct Staleness<'a> {
     /// Today's provenance, by the address of the one that it is compared with, which many runs
     /// share.
     today_cache: RefCell<HashMap<*const Provenance, Rc<Provenance>>>,
-    packages: OnceCell<(PackageLists, HashMap<Environment, Vec<String>>)>,
-    /// Whether a list of packages is out of date, by its address.
-    old_packages: RefCell<HashMap<*const [String], bool>>,
+    /// The provenance that was last compared with today's. Many submissions have the same.
+    last_compared: RefCell<Option<(Arc<Provenance>, Rc<Provenance>)>>,
+    packages: OnceCell<(PackageLists, Vec<(Environment<'a>, Vec<String>)>)>,
+    /// Whether a list of packages differs from today's, by the addresses of the two.
+    old_packages: RefCell<HashMap<[*const [String]; 2], bool>>,
 }
 
 impl<'a> Staleness<'a> {
@@ -64,6 +66,7 @@ impl<'a> Staleness<'a> {
             upstream,
             lineages: Lineages::new(&project_state.inventory),
             today_cache: RefCell::default(),
+            last_compared: RefCell::default(),
             packages: OnceCell::new(),
             old_packages: RefCell::default(),
         }
@@ -177,29 +180,36 @@ impl<'a> Staleness<'a> {
 
     fn today_for(&self, subject: Subject<'_>) -> Option<Rc<Provenance>> {
         let then = subject.run.origin.provenance.as_ref()?;
-        let compute = || Rc::new(self.today(subject, then));
+        let compute = || {
+            if self.lacks_project(subject) {
+                return Rc::new(Provenance { at: Timestamp::now(), ..Provenance::default() });
+            }
+            let mut last = self.last_compared.borrow_mut();
+            match &*last {
+                Some((other, today)) if other.differs_only_in_time(then) => Rc::clone(today),
+                _ => Rc::clone(&last.insert((Arc::clone(then), Rc::new(self.today(then)))).1),
+            }
+        };
         Some(Rc::clone(
             self.today_cache.borrow_mut().entry(Arc::as_ptr(then)).or_insert_with(compute),
         ))
     }
 
+    /// Returns whether a run lies on a shared drive, which holds no project to compare with.
+    fn lacks_project(&self, subject: Subject<'_>) -> bool {
+        let submission = self.project_state.submission_of(subject.run);
+        submission.is_some_and(|submission| submission.root != submission.owner.store)
+            && self.current.project().root == self.project_state.store.root()
+    }
+
     /// Builds today's provenance for comparison with `then`.
-    fn today(&self, subject: Subject<'_>, then: &Provenance) -> Provenance {
+    fn today(&self, then: &Provenance) -> Provenance {
         let job = &self.sweep.job;
         let mut today = Provenance { at: Timestamp::now(), ..Provenance::default() };
-        // A results tree on a shared drive holds no project to compare with.
-        if self.current.project().root == self.project_state.store.root()
-            && self
-                .project_state
-                .submission_of(subject.run)
-                .is_some_and(|submission| submission.root != submission.owner.store)
-        {
-            return today;
-        }
         if self.knows_command {
             today.command = Some(job.command_id());
             today.text = file_naming_text(job);
-            today.fingerprints.targets = self.current.targets(&self.sweep);
+            today.fingerprints.targets = self.current.targets(&self.sweep).into();
         } else {
             today.command = then.command.clone();
             today.text = then.text.clone();
@@ -226,7 +236,7 @@ impl<'a> Staleness<'a> {
 
     /// Returns the runs' packages, and today's in each environment, which are those of its latest
     /// run. On this machine, their folders are read anew.
-    fn package_lists(&self) -> &(PackageLists, HashMap<Environment, Vec<String>>) {
+    fn package_lists(&self) -> &(PackageLists, Vec<(Environment<'a>, Vec<String>)>) {
         self.packages.get_or_init(|| {
             let name = &self.sweep.job.name;
             let lists = PackageLists::read(self.project_state, name);
@@ -235,36 +245,43 @@ impl<'a> Staleness<'a> {
             let mut runs: Vec<_> =
                 runs.filter_map(|subject| Some((subject, lists.recorded(subject)?))).collect();
             runs.sort_by_key(|(subject, _)| std::cmp::Reverse(subject.run.progress.started));
-            runs.dedup_by_key(|(_, installed)| std::ptr::from_ref(*installed));
-            let mut today = HashMap::new();
+            let mut today: Vec<(Environment<'a>, _)> = Vec::new();
             for (subject, installed) in runs {
-                today.entry(environment_of(subject)).or_insert_with(|| installed.today());
+                let environment = environment_of(subject);
+                if today.iter().all(|(known, _)| *known != environment) {
+                    today.push((environment, installed.today()));
+                }
             }
             (lists, today)
         })
     }
 
     fn packages_today(&self, subject: Subject<'_>) -> &[String] {
-        self.package_lists().1.get(&environment_of(subject)).map_or(&[], Vec::as_slice)
+        let environment = environment_of(subject);
+        let found = self.package_lists().1.iter().find(|(known, _)| *known == environment);
+        found.map_or(&[], |(_, packages)| packages)
     }
 
     fn has_old_packages(&self, subject: Subject<'_>) -> bool {
         let own = self.package_lists().0.of(subject);
-        let compare = || !package_changes(own, self.packages_today(subject)).is_empty();
-        !own.is_empty()
-            && *self
-                .old_packages
-                .borrow_mut()
-                .entry(std::ptr::from_ref(own))
-                .or_insert_with(compare)
+        if own.is_empty() {
+            return false;
+        }
+        let today = self.packages_today(subject);
+        let compare = || !package_changes(own, today).is_empty();
+        *self
+            .old_packages
+            .borrow_mut()
+            .entry([own, today].map(std::ptr::from_ref))
+            .or_insert_with(compare)
     }
 }
 
-fn environment_of(subject: Subject<'_>) -> Environment {
+fn environment_of(subject: Subject<'_>) -> Environment<'_> {
     let (target, host) = subject.place();
     let provenance = subject.run.origin.provenance.as_ref();
     let there = provenance.and_then(|provenance| provenance.fingerprints.targets.get(target));
-    (target.to_owned(), host.to_owned(), there.map(|there| there.environment.clone()))
+    (target, host, there.map(|there| &there.environment))
 }
 
 /// Returns a job as the project configures it. A Ludwig job comes without its grid, which only

@@ -184,7 +184,7 @@ impl SubmitRequest<'_> {
             notify,
             capacity,
             slots: self.slots,
-            jobs,
+            jobs: jobs.into(),
             remote,
             amendments: Default::default(),
         };

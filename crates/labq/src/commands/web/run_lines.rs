@@ -46,7 +46,7 @@ pub fn all(
                 divergence: curves.get(&id).and_then(|curves| divergence(curves)),
                 label: labels.of(&params),
                 varying: varying.iter().filter_map(value).collect(),
-                host: run.origin.host.clone(),
+                host: run.origin.host.as_deref().map(String::from),
                 attempts: run.attempts,
                 seconds: run.progress.total_seconds(now),
                 note: run_status::note(project_state, poll_report, hints, &found, None),
