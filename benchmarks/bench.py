@@ -64,6 +64,8 @@ class Bench:
         config = root / "config.toml"
         config.write_text("targets.local.max_full = 100\n")
         os.environ.update(LABQ_HOME=str(root / "home"), LABQ_CONFIG=str(config))
+        # Its cache goes there, and so is deleted with the projects.
+        os.environ["LABQ_RUNTIME_DIR"] = str(root / "runtime")
         # As after a login. Without it, each command has to start `id`.
         os.environ.setdefault("USER", getpass.getuser())
         # The first command ever copies the binary, which no later one does.
