@@ -27,6 +27,9 @@ const MOST_NAMES: usize = 5;
 /// A target, a host, and the environment that the configuration gave runs there.
 type Environment<'a> = (&'a str, &'a str, Option<&'a SettingFingerprints>);
 
+/// The packages that each environment has today.
+type PackagesToday<'a> = Vec<(Environment<'a>, Vec<String>)>;
+
 /// Judges the runs of one job against the project as it is now.
 pub struct Staleness<'a> {
     current: &'a CurrentInputs<'a>,
@@ -42,7 +45,7 @@ pub struct Staleness<'a> {
     today_cache: RefCell<HashMap<*const Provenance, Rc<Provenance>>>,
     /// The provenance that was last compared with today's. Many submissions have the same.
     last_compared: RefCell<Option<(Arc<Provenance>, Rc<Provenance>)>>,
-    packages: OnceCell<(PackageLists, Vec<(Environment<'a>, Vec<String>)>)>,
+    packages: OnceCell<(PackageLists, PackagesToday<'a>)>,
     /// Whether a list of packages differs from today's, by the addresses of the two.
     old_packages: RefCell<HashMap<[*const [String]; 2], bool>>,
 }
@@ -236,7 +239,7 @@ impl<'a> Staleness<'a> {
 
     /// Returns the runs' packages, and today's in each environment, which are those of its latest
     /// run. On this machine, their folders are read anew.
-    fn package_lists(&self) -> &(PackageLists, Vec<(Environment<'a>, Vec<String>)>) {
+    fn package_lists(&self) -> &(PackageLists, PackagesToday<'a>) {
         self.packages.get_or_init(|| {
             let name = &self.sweep.job.name;
             let lists = PackageLists::read(self.project_state, name);
@@ -245,7 +248,7 @@ impl<'a> Staleness<'a> {
             let mut runs: Vec<_> =
                 runs.filter_map(|subject| Some((subject, lists.recorded(subject)?))).collect();
             runs.sort_by_key(|(subject, _)| std::cmp::Reverse(subject.run.progress.started));
-            let mut today: Vec<(Environment<'a>, _)> = Vec::new();
+            let mut today = PackagesToday::new();
             for (subject, installed) in runs {
                 let environment = environment_of(subject);
                 if today.iter().all(|(known, _)| *known != environment) {
