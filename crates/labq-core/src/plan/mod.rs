@@ -1,20 +1,25 @@
 //! The difference between what a sweep asks for and what exists.
 
+mod earlier;
+mod seeds;
+
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
 
 use crate::UserError;
 use crate::grid::MAX_RUNS;
 use crate::inputs::Batches;
-use crate::inventory::{Configuration, Inventory, JobRuns, Run, RunRef};
-use crate::job::{Job, LUDWIG_JOB, Sweep};
+use crate::inventory::{Configuration, Inventory, JobRuns, Run};
+use crate::job::{Job, Sweep};
 use crate::pipeline::SourceRuns;
-use crate::provenance::Provenance;
 use crate::run::{RunId, State, config_folder, run_name};
 use crate::submission::PlannedRun;
-use crate::text::{count, printable};
-use crate::value::{Params, Value};
+use crate::text::count;
+use crate::value::Params;
+use earlier::{Orphans, check_earlier};
+pub(crate) use seeds::run_seed;
+pub use seeds::seed_of;
+use seeds::{seed, seed_base};
 
 /// What a sweep's `reps` counts.
 #[derive(Clone, Copy)]
@@ -287,28 +292,6 @@ impl Planner<'_> {
     }
 }
 
-/// Returns the seed of a run that exists.
-pub fn seed_of(found: &RunRef<'_>) -> u32 {
-    found.run.origin.seed.unwrap_or_else(|| run_seed(found.job, &found.config.params, found.rep))
-}
-
-/// Returns the seed of a configuration's replication.
-pub(crate) fn run_seed(job: &str, params: &Params, rep: u32) -> u32 {
-    seed(seed_base(job, params), rep)
-}
-
-fn seed_base(job: &str, params: &Params) -> u32 {
-    let hash = blake3::hash(format!("{job}\0{}", params.identity()).as_bytes());
-    let [a, b, c, d, ..] = *hash.as_bytes();
-    u32::from_le_bytes([a, b, c, d])
-}
-
-/// Returns a replication's seed. It is below 2³¹, which every library accepts. The step is odd, so
-/// that each replication gets its own seed.
-fn seed(base: u32, rep: u32) -> u32 {
-    base.wrapping_add(rep.wrapping_mul(0x9E37_79B1)) & 0x7FFF_FFFF
-}
-
 /// Returns a warning if a value differs from the stored one only in its type.
 fn type_change(stored: &Configuration, params: &Params) -> Option<String> {
     params.iter().find_map(|(name, value)| {
@@ -317,195 +300,5 @@ fn type_change(stored: &Configuration, params: &Params) -> Option<String> {
     })
 }
 
-/// Refuses an earlier value for a name that labq itself filled in for the finished runs, as it
-/// does `{seed}`. Each of them had a value of its own.
-fn check_earlier(sweep: &Sweep, known: &JobRuns, name: &str) -> Result<(), UserError> {
-    let job = &sweep.job;
-    let placeholder = format!("{{{name}}}");
-    let command = job.command_id();
-    let variable = format!("LABQ_{}", name.to_uppercase());
-    let has_used = |provenance: &Arc<Provenance>| {
-        provenance.text.contains(&placeholder)
-            || provenance.text.contains(&variable)
-            || (provenance.command.as_ref() == Some(&command) && job.mentions(name))
-    };
-    let older = known.configs.values().filter(|config| config.params.get(name).is_none());
-    let mut done = older.flat_map(|config| config.runs.values());
-    if !done.any(|run| run.state() == State::Done && run.origin.provenance.iter().any(has_used)) {
-        return Ok(());
-    }
-    Err(UserError::new(
-        format!(
-            "the older runs of {} had no parameter `{name}`, but labq's own {placeholder}, so no \
-             earlier value is true of them",
-            job.name
-        ),
-        format!("drop `{name}` from the earlier values; each run.json has what its run really got"),
-    ))
-}
-
-/// Finds results that would count but for parameters that were added since.
-struct Orphans<'a> {
-    sweep: &'a Sweep,
-    /// The parameters that the newest such configuration lacks.
-    added: Vec<&'a str>,
-    /// The number of finished runs, by the identity of their configuration.
-    finished: HashMap<String, usize>,
-    found: usize,
-    example: Option<Params>,
-}
-
-impl<'a> Orphans<'a> {
-    fn new(sweep: &'a Sweep, known: &JobRuns, earlier: &Params) -> Self {
-        let mut orphans =
-            Self { sweep, added: Vec::new(), finished: HashMap::new(), found: 0, example: None };
-        let names = sweep.grid.names();
-        for config in known.configs.values().rev() {
-            let lacks = |name: &&str| config.params.get(name).or(earlier.get(name)).is_none();
-            let added: Vec<&str> = names.iter().copied().filter(lacks).collect();
-            let done = config.runs.values().filter(|run| run.state() == State::Done).count();
-            if done > 0 && !added.is_empty() && (orphans.added.is_empty() || added == orphans.added)
-            {
-                let mut params = config.params.clone();
-                params.fill_from(earlier);
-                orphans.finished.insert(params.identity(), done);
-                orphans.added = added;
-            }
-        }
-        // Programs also get labq's seed through a variable, which no command shows.
-        let is_labqs_own =
-            |name: &&str| *name == "seed" || check_earlier(sweep, known, name).is_err();
-        if orphans.added.iter().any(is_labqs_own) {
-            orphans.finished.clear();
-        }
-        orphans
-    }
-
-    fn look_for(&mut self, params: &Params) {
-        if self.finished.is_empty() {
-            return;
-        }
-        let mut older = params.clone();
-        older.retain(|name| !self.added.contains(&name));
-        if let Some(done) = self.finished.remove(&older.identity()) {
-            self.found += done;
-            self.example.get_or_insert_with(|| params.clone());
-        }
-    }
-
-    fn warning(self) -> Option<String> {
-        let example = self.example?;
-        let guess = |&name| Some((name, self.sweep.grid.defaults.get(name).or(example.get(name))?));
-        let guesses = self.added.iter().filter_map(guess);
-        let declaration = if self.sweep.job.name == LUDWIG_JOB {
-            let items = guesses.map(|(name, value)| format!("'{name}': {}", python_literal(value)));
-            format!("param2earlier = {{{}}} in params.py", items.collect::<Vec<_>>().join(", "))
-        } else {
-            let options = guesses.map(|(name, value)| format!("--earlier {name}={value}"));
-            options.collect::<Vec<_>>().join(" ")
-        };
-        Some(format!(
-            "{} has {} made before `{}` existed, and so not counted; to keep them, declare \
-             the value they had, for example with {}",
-            self.sweep.job.name,
-            count(self.found, "finished run"),
-            self.added.join("`, `"),
-            printable(&declaration),
-        ))
-    }
-}
-
-/// Writes a plain value as Python, and any other as `...`, since the user knows best how to write
-/// those.
-fn python_literal(value: &Value) -> String {
-    match value {
-        Value::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
-        Value::Str(text) => format!("{text:?}"),
-        Value::None | Value::Int(_) | Value::BigInt(_) | Value::Float(_) => value.to_string(),
-        _ => "...".to_owned(),
-    }
-}
-
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::job::Program;
-    use crate::run::RunProgress;
-    use crate::value::Value;
-
-    fn sweep(reps: u32, options: &[&str]) -> Sweep {
-        let mut sweep = Sweep { reps, ..Sweep::new(Job::new("j", Program::Shell("x".into()))) };
-        for option in options {
-            sweep.apply(&option.parse().unwrap()).unwrap();
-        }
-        sweep
-    }
-
-    /// Returns an inventory with one configuration, `a=1`, stored as `param_7`.
-    fn inventory(runs: &[(u32, State)]) -> Inventory {
-        let run = |&(rep, state)| {
-            let progress = RunProgress { state, ..RunProgress::default() };
-            (rep, Run { name: run_name("old", rep), progress, attempts: 2, ..Run::default() })
-        };
-        let config = Configuration {
-            folder: "param_7".into(),
-            params: Params::from_iter([("a", Value::Int(1))]),
-            unreadable: false,
-            is_undrawn: false,
-            runs: runs.iter().map(run).map(|(rep, run)| (rep, Box::new(run))).collect(),
-        };
-        let job = JobRuns { configs: [(7, config)].into(), highest: 9, ..JobRuns::default() };
-        Inventory { jobs: [("j".to_owned(), job)].into() }
-    }
-
-    fn started(plan: &Plan) -> Vec<String> {
-        plan.start.iter().map(|run| format!("{}/{}", run.folder, run.name)).collect()
-    }
-
-    #[test]
-    fn only_what_is_missing_or_unsuccessful_starts() {
-        let known = inventory(&[(0, State::Done), (1, State::Failed), (3, State::Unknown)]);
-        let plan = plan(&sweep(4, &["a=1"]), Reps::Total, &known, "new").unwrap();
-        assert_eq!(started(&plan), ["param_7/old_num1", "param_7/new_num2"]);
-        assert_eq!(plan.start[0].earlier_attempts, 2);
-        assert_eq!(plan.existing.len(), 2);
-    }
-
-    #[test]
-    fn new_numbers_exceed_every_one_ever_taken() {
-        let plan = plan(&sweep(1, &["a=2,3"]), Reps::Total, &inventory(&[]), "new").unwrap();
-        assert_eq!(started(&plan), ["param_010/new_num0", "param_011/new_num0"]);
-    }
-
-    #[test]
-    fn additional_runs_continue_the_index() {
-        let known = inventory(&[(0, State::Done), (1, State::Failed)]);
-        let plan = plan(&sweep(1, &["a=1"]), Reps::Additional, &known, "new").unwrap();
-        assert_eq!(started(&plan), ["param_7/new_num2"]);
-    }
-
-    #[test]
-    fn an_earlier_value_adopts_old_runs_and_keeps_their_seeds() {
-        let known = inventory(&[(0, State::Done)]);
-        let before = plan(&sweep(2, &["a=1"]), Reps::Total, &known, "new").unwrap();
-
-        let mut wider = sweep(2, &["a=1", "b=5"]);
-        let orphaned = plan(&wider, Reps::Total, &known, "new").unwrap();
-        assert_eq!(orphaned.start.len(), 2);
-        assert!(orphaned.warnings[0].contains("--earlier b=5"), "{:?}", orphaned.warnings);
-
-        wider.earlier.set("b", Value::Int(5));
-        let adopted = plan(&wider, Reps::Total, &known, "new").unwrap();
-        assert_eq!(started(&adopted), ["param_7/new_num1"]);
-        assert_eq!(adopted.start[0].seed, before.start[0].seed);
-        assert!(adopted.warnings.is_empty());
-    }
-
-    #[test]
-    fn a_match_across_types_is_warned_of() {
-        let known = inventory(&[(0, State::Done)]);
-        let plan = plan(&sweep(1, &["a=1.0"]), Reps::Total, &known, "new").unwrap();
-        assert!(plan.start.is_empty());
-        assert!(plan.warnings[0].contains("differ only in type"));
-    }
-}
+mod tests;
