@@ -58,11 +58,12 @@ impl ChildSupervisors {
 impl Supervisors for ChildSupervisors {
     fn spawn(&self, launch: SupervisorLaunch<'_>) -> io::Result<Box<dyn Supervisor>> {
         let SupervisorLaunch { store, number, token, host, submitter, variables, lease } = launch;
-        let binary = match submitter {
-            Some(submitter) if submitter.binary.exists() => submitter.binary.clone(),
-            Some(_) => sys::own_binary()?,
+        let named = match submitter {
+            Some(submitter) => submitter.binary.clone(),
             None => std::env::current_exe()?,
         };
+        // Two relays may both have copied a worker's binary, and the second has then unlinked it.
+        let binary = if named.exists() { named } else { sys::own_binary()? };
         let umask = submitter.map_or_else(sys::umask, |submitter| submitter.umask);
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(binary);
