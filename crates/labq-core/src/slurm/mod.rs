@@ -5,6 +5,7 @@
 
 pub mod exit;
 mod families;
+mod groups;
 pub mod limits;
 pub mod listing;
 mod offer;
@@ -14,6 +15,7 @@ pub mod priority;
 mod resources;
 mod rules;
 pub mod scaling;
+pub mod slots;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -113,6 +115,9 @@ pub struct WorkerSpec {
     /// The cap of the workers' QOS or account, which holds beside the plan's `max_jobs`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_cap: Option<limits::JobCap>,
+    /// How many of the job's runs may go at once, in all tiers together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slots: Option<u32>,
 }
 
 impl WorkerSpec {
@@ -168,7 +173,7 @@ pub struct Allocation {
 }
 
 /// Why some of a submission's runs are still queued.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delay {
     pub runs: Range<u32>,
     pub reason: String,

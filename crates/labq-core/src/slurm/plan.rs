@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::families;
 use super::limits::{JobCap, Route};
 use super::options::{SbatchOptions, read_time, write_time};
 use super::{
@@ -18,19 +17,16 @@ use crate::units::Seconds;
 /// The time for a job that names none. It is the shortest tier of many sites.
 const DEFAULT_TIME: Seconds = Seconds(3.0 * 3600.0);
 /// The duration below which a run counts as short. Sites ask that short runs share a Slurm job.
-const SHORT_RUN_SECONDS: f64 = 3600.0;
+pub(super) const SHORT_RUN_SECONDS: f64 = 3600.0;
 /// The time asked for on top of a job's `time`, for starting up and for writing records.
 const SPARE_SECONDS: f64 = 180.0;
 /// How long before its time limit a worker stops its runs.
 const STOP_SECONDS: f64 = 60.0;
 const DEFAULT_MAX_ARRAY: u32 = 1001;
 const DEFAULT_POLL: Seconds = Seconds(30.0);
-/// The most sets of parallel runs that each get a named array. More share an array where they can,
-/// since each `sbatch` takes a second.
-const MAX_NAMED_ARRAYS: u32 = 20;
-/// The most sets of parallel runs that each get an array only to have extra jobs, for the same
-/// reason.
-const MAX_CHAINS: u32 = 200;
+/// The most sets of parallel runs that each get an array only to have extra jobs. Each `sbatch`
+/// takes a second.
+pub(super) const MAX_CHAINS: u32 = 200;
 const MAX_EXTRA_JOBS: u32 = 10;
 /// The extra rounds for a job with `each`. Finding a bad file, and doing the rest of its batch
 /// again, each take up to the time of the batch.
@@ -103,8 +99,7 @@ impl<'a> ClusterPlanner<'a> {
         let (mut groups, mut tiers) = (Vec::new(), Vec::new());
         for (position, to_place) in jobs.iter().enumerate() {
             let max_workers = self.most_workers(to_place.job, jobs.len() as u32);
-            let spec = self.worker_spec(to_place.job, to_place.runs.len() as u32, max_workers)?;
-            let own = self.groups(position, to_place, &spec, max_workers, all);
+            let (spec, own) = self.spec_and_groups(position, to_place, max_workers, all)?;
             let offset = groups.len();
             groups.extend(own.into_iter().map(|group| WorkerGroup {
                 follows: group.follows.map(|ahead| ahead + offset),
@@ -144,10 +139,10 @@ impl<'a> ClusterPlanner<'a> {
     ) -> Result<Vec<TierPlan>, UserError> {
         let tier = |shortages| {
             let job = &*to_place.job.after_shortages(shortages);
-            // The copy takes the warnings, which the first values have given already.
-            let spec = self.clone().worker_spec(job, to_place.runs.len() as u32, max_workers)?;
             let to_place = RunsToPlace { job, ..to_place.clone() };
-            let groups = self.groups(position, &to_place, &spec, max_workers, all);
+            // The copy takes the warnings, which the first values have given already.
+            let (spec, groups) =
+                self.clone().spec_and_groups(position, &to_place, max_workers, all)?;
             Ok(TierPlan { shortages, spec, groups })
         };
         to_place.job.escalations().map(tier).collect()
@@ -214,11 +209,13 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     /// Returns the complete spec of a job's workers, given that it may have `max_workers` of them.
+    /// Each has time for at most `max_rounds` runs in a row.
     pub(super) fn worker_spec(
         &mut self,
         job: &Job,
         runs: u32,
         max_workers: u32,
+        max_rounds: u32,
     ) -> Result<WorkerSpec, UserError> {
         let mut spec = self.resource_spec(job, runs)?;
         let user_options = self.user_options(job);
@@ -243,7 +240,8 @@ impl<'a> ClusterPlanner<'a> {
             let retries = if need.0 < SHORT_RUN_SECONDS { job.retries } else { 0 };
             let fitting = (((max_wall - SPARE_SECONDS) / each) as u32).max(1);
             let is_segmented = job.resume.is_some() && need.0 + SPARE_SECONDS > max_wall;
-            spec.runs_in_series = if is_segmented { 1 } else { wanted.clamp(1, fitting) };
+            spec.runs_in_series =
+                if is_segmented { 1 } else { wanted.min(max_rounds).clamp(1, fitting) };
             let bisection = if job.each.is_some() { BISECTION_ROUNDS } else { 0 };
             wall = f64::from(spec.runs_in_series.saturating_add(retries.max(bisection))) * each
                 + SPARE_SECONDS;
@@ -329,73 +327,6 @@ impl<'a> ClusterPlanner<'a> {
                 Ok(usual)
             }
         }
-    }
-
-    /// Divides a job's runs into worker groups. Each `follows` counts from the first of these
-    /// groups.
-    fn groups(
-        &self,
-        job: usize,
-        to_place: &RunsToPlace<'_>,
-        spec: &WorkerSpec,
-        max_workers: u32,
-        all: &[&PlannedRun],
-    ) -> Vec<WorkerGroup> {
-        let RunsToPlace { job: Job { name, resources, .. }, runs } = to_place;
-        let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
-        let is_long = spec.runs_in_series == 1
-            && resources.time.is_some_and(|time| time.0 >= SHORT_RUN_SECONDS);
-        let at_once =
-            self.slots_for(to_place.job).map(|slots| (slots / spec.runs_in_parallel).max(1));
-        let name_of = |runs: &Range<u32>| {
-            let first = all.get(runs.start as usize).map_or(name.clone(), |run| run.id.to_string());
-            if runs.len() > 1 { format!("{first}+{}", runs.len() - 1) } else { first }
-        };
-        // In a shared array, the segments of all runs would be used up as soon as one run had
-        // ended.
-        if spec.chain_length() > 1 || (is_long && run_sets <= MAX_NAMED_ARRAYS && at_once.is_none())
-        {
-            let own = |(position, first): (usize, u32)| {
-                let runs = first..first.saturating_add(spec.runs_in_parallel).min(runs.end);
-                let follows = at_once.and_then(|max| position.checked_sub(max as usize));
-                WorkerGroup {
-                    name: name_of(&runs),
-                    job,
-                    runs,
-                    workers: spec.chain_length(),
-                    share: spec.chain_length(),
-                    at_once: Some(1),
-                    follows,
-                }
-            };
-            return runs
-                .clone()
-                .step_by(spec.runs_in_parallel as usize)
-                .enumerate()
-                .map(own)
-                .collect();
-        }
-        let mut parts = vec![runs.clone()];
-        if to_place.job.has_children || to_place.job.from.is_some() {
-            let most = max_workers.min(if is_long { MAX_CHAINS } else { MAX_NAMED_ARRAYS });
-            parts = families::divide(to_place.job, runs.clone(), all, spec.runs_in_parallel, most);
-        }
-        let count = parts.len() as u32;
-        let group = |(position, runs): (usize, Range<u32>)| {
-            let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
-            let workers =
-                spec.workers_for(runs.len() as u32).max(run_sets.min(max_workers / count));
-            WorkerGroup {
-                name: if count == 1 { name.clone() } else { name_of(&runs) },
-                job,
-                runs,
-                workers,
-                share: workers,
-                at_once: at_once.map(|most| (most / count).max(1)),
-                follows: at_once.and_then(|most| position.checked_sub(most as usize)),
-            }
-        };
-        parts.into_iter().enumerate().map(group).collect()
     }
 }
 

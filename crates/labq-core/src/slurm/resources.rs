@@ -118,6 +118,7 @@ impl<'a> ClusterPlanner<'a> {
             segments: 1,
             extra_jobs: 0,
             job_cap: None,
+            slots: self.slots_for(job),
         })
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::limits::Route;
 use super::listing::{JobListing, ListedJob};
+use super::slots::ArrayOrder;
 use super::{ClusterPlan, Delay, WorkerGroup, WorkerSpec};
 use crate::after::{Dependency, awaited_runs};
 use crate::job::Job;
@@ -90,9 +91,9 @@ impl Upstream {
         (upstream, doomed)
     }
 
-    /// Also waits for the worker group that is ahead in line, however its runs end.
-    pub fn behind(self, ahead: Option<&GroupState<'_>>) -> Self {
-        match (self, ahead.filter(|ahead| ahead.has_live_runs()).map(GroupState::live_array_ids)) {
+    /// Also waits for a worker group that is ahead in line, however its runs end.
+    pub fn behind(self, ahead: &GroupState<'_>) -> Self {
+        match (self, ahead.has_live_runs().then(|| ahead.live_array_ids())) {
             (Self::Done | Self::Submitted(_), Some(arrays_ahead)) if arrays_ahead.is_empty() => {
                 Self::NotSubmitted
             }
@@ -108,8 +109,7 @@ impl Upstream {
 /// What must be done about a worker group.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ScaleAction {
-    /// Submit this many workers, to start once the arrays in `after` have ended.
-    Submit { workers: u32, after: Vec<String> },
+    Submit(ArrayOrder),
     /// Cancel the pending workers of these job arrays.
     CancelPending(Vec<JobArray>),
     /// Somebody cancelled this array, and with it the queued runs.
@@ -169,7 +169,7 @@ impl<'a> GroupState<'a> {
         self.listed(array).filter(may_take_run)
     }
 
-    fn workers(&self) -> impl Iterator<Item = &'a ListedJob> {
+    pub(super) fn workers(&self) -> impl Iterator<Item = &'a ListedJob> {
         self.arrays.iter().flat_map(|array| self.workers_of(array))
     }
 
@@ -186,9 +186,7 @@ impl<'a> GroupState<'a> {
         // Workers that follow each other wait their turn. Other pending workers would start only to
         // exit.
         if live == 0 || (queued == 0 && self.spec.chain_length() == 1) {
-            let is_spare = |array: &&'a JobArray| self.workers_of(array).any(ListedJob::is_waiting);
-            let spare: Vec<JobArray> = self.arrays.iter().filter(is_spare).cloned().collect();
-            return (!spare.is_empty()).then_some(ScaleAction::CancelPending(spare));
+            return self.cancel_pending();
         }
         let worker_count = self.workers().count() as u32;
         if worker_count == 0 && queued == 0 {
@@ -219,7 +217,15 @@ impl<'a> GroupState<'a> {
             after.extend(self.live_array_ids());
         }
         let workers = self.workers_to_submit(worker_count, live);
-        (workers > 0).then_some(ScaleAction::Submit { workers, after })
+        let order = ArrayOrder { workers, at_once: self.group.at_once, after };
+        (workers > 0).then_some(ScaleAction::Submit(order))
+    }
+
+    /// Returns the action that cancels the group's pending workers, if it has any.
+    pub fn cancel_pending(&self) -> Option<ScaleAction> {
+        let is_spare = |array: &&'a JobArray| self.workers_of(array).any(ListedJob::is_waiting);
+        let spare: Vec<JobArray> = self.arrays.iter().filter(is_spare).cloned().collect();
+        (!spare.is_empty()).then_some(ScaleAction::CancelPending(spare))
     }
 
     /// Returns whether somebody else cancelled the end of the array, or the worker that a queued
@@ -297,6 +303,9 @@ impl<'a> GroupState<'a> {
                 (Upstream::Submitted(_), "Dependency") => {
                     "Dependency (on the jobs that it comes after)"
                 }
+                (_, "Dependency") if self.spec.slots.is_some() => {
+                    "Dependency (on its job's other runs, so that not too many go at once)"
+                }
                 (_, "None" | "") => "just submitted",
                 (_, reason) => reason,
             };
@@ -315,7 +324,11 @@ impl<'a> GroupState<'a> {
                 Some(max_jobs) if is_capped => {
                     format!("not yet submitted: the cluster takes {}", count(max_jobs, "job"))
                 }
-                _ => "not yet submitted".to_owned(),
+                _ if *upstream == Upstream::NotSubmitted => {
+                    "not yet submitted, since the runs that it comes after are not".to_owned()
+                }
+                _ => "not yet submitted: labq tries whenever it looks, so keep `labq wait` going"
+                    .to_owned(),
             };
             delays.push(Delay {
                 runs: first..runs.end,

@@ -103,3 +103,13 @@ fn times_are_slurms() {
         ["00:01:00", "00:02:00", "1-01:00:00"]
     );
 }
+
+#[test]
+fn a_parent_with_an_array_of_its_own_asks_for_the_time_of_one_run() {
+    let time = |job: &Job| {
+        let (cluster, _) = plan(&one_day(), &ClusterInfo::default(), job, 3);
+        (cluster.groups.len(), cluster.worker_specs[0].options.value("time").map(str::to_owned))
+    };
+    assert_eq!(time(&job(0.25, 0)), (1, Some("00:49:00".into())));
+    assert_eq!(time(&Job { has_children: true, ..job(0.25, 0) }), (3, Some("00:19:00".into())));
+}

@@ -159,7 +159,8 @@ impl ClusterPlanner<'_> {
     /// Returns what a job would ask for without the limits that labq has worked out, if those refuse
     /// it or cut its time. Slurm should then be asked where such a request really goes.
     pub fn request_beyond_limits(&self, job: &Job, runs: u32) -> Option<WorkerSpec> {
-        let spec = |mut planner: Self| planner.worker_spec(job, runs, self.most_workers(job, 1));
+        let spec =
+            |mut planner: Self| planner.worker_spec(job, runs, self.most_workers(job, 1), u32::MAX);
         let free = spec(Self { ignores_limits: true, ..self.clone() }).ok()?;
         let unmoved = TrialResults { route: Some(Route::of(&free.options)), ..Default::default() };
         let trials = [(job.name.clone(), unmoved)].into();

@@ -11,6 +11,7 @@ use labq_core::run::{EventKind, Exit, ExitKind};
 use labq_core::slurm::listing::{JobListing, JobState, array_of};
 use labq_core::slurm::priority;
 use labq_core::slurm::scaling::{ScaleAction, Upstream};
+use labq_core::slurm::slots::ArrayOrder;
 use labq_core::text::one_line;
 use labq_store::cluster::ArrayFlag;
 use labq_store::ports::{Commit, Deadline};
@@ -26,6 +27,8 @@ use crate::ports::{Ports, Scheduler};
 /// A client that waits for the answer gives up after a while.
 const TIME_ALLOWED: Duration = Duration::from_secs(10);
 const CANCEL_PATIENCE: Duration = Duration::from_secs(45);
+/// How many of the groups ahead of it in line a group waits for. Each adds an id to `sbatch`.
+const MOST_GROUPS_AHEAD: usize = 100;
 
 /// Reconciles a submission, and the other open ones of its store and cluster. Returns what it found.
 pub fn reconcile(
@@ -213,34 +216,21 @@ impl Reconciler<'_> {
             return Ok(Pass::Incomplete);
         }
         let listing = &self.snapshot.listing;
-        let follows = submission.plan.groups[group].follows;
-        let ahead = follows.map(|ahead| submission.group_state(ahead, listing));
-        let upstream = upstream.behind(ahead.as_ref());
-        let exit = match submission.group_state(group, listing).decide(&upstream) {
+        // If a group in the middle of the line is revised or cancelled, the rest must still wait.
+        let follows = |&group: &usize| submission.plan.groups[group].follows;
+        let line = std::iter::successors(follows(&group), follows).take(MOST_GROUPS_AHEAD);
+        let upstream =
+            line.fold(upstream, |all, ahead| all.behind(&submission.group_state(ahead, listing)));
+        let state = submission.group_state(group, listing);
+        let is_pausing = submission.is_search_pausing(group);
+        let action = if is_pausing { state.cancel_pending() } else { state.decide(&upstream) };
+        let exit = match action {
             None => return Ok(Pass::Complete),
-            Some(ScaleAction::Submit { workers, after }) => {
-                match self.submitter.submit(
-                    submission,
-                    group,
-                    workers,
-                    &after,
-                    &mut self.snapshot,
-                )? {
-                    SubmitOutcome::Submitted => {
-                        self.has_acted = true;
-                        let last = submission.arrays.of(group).last();
-                        // The workers that an array has no room for go into another.
-                        if last.is_some_and(|array| array.workers == submission.plan.max_array) {
-                            return self.scale(submission, group);
-                        }
-                    }
-                    SubmitOutcome::NotSubmitted => {}
-                    SubmitOutcome::Duplicate(array) => {
-                        self.spare_arrays.push(array);
-                        return Ok(Pass::Incomplete);
-                    }
-                }
-                return Ok(Pass::Complete);
+            Some(ScaleAction::Submit(order)) => {
+                let others = (0..submission.plan.groups.len()).filter(|&other| other != group);
+                let others = others.map(|other| submission.group_state(other, listing));
+                let orders = state.fit_into_slots(order, others);
+                return self.submit(submission, group, &orders);
             }
             Some(ScaleAction::CancelPending(arrays)) => {
                 for array in arrays {
@@ -262,6 +252,30 @@ impl Reconciler<'_> {
             }
         };
         self.end_queued(submission, group, &EventKind::Dropped { exit })
+    }
+
+    /// Submits arrays for a group, up to the first that the scheduler does not take.
+    fn submit(
+        &mut self,
+        submission: &mut ClusterSubmission,
+        group: usize,
+        orders: &[ArrayOrder],
+    ) -> Result<Pass> {
+        for order in orders {
+            match self.submitter.submit(submission, group, order, &mut self.snapshot)? {
+                SubmitOutcome::Submitted => self.has_acted = true,
+                SubmitOutcome::NotSubmitted => return Ok(Pass::Complete),
+                SubmitOutcome::Duplicate(array) => {
+                    self.spare_arrays.push(array);
+                    return Ok(Pass::Incomplete);
+                }
+            }
+        }
+        // The workers that an array has no room for go into another.
+        if orders.iter().map(|order| order.workers).sum::<u32>() == submission.plan.max_array {
+            return self.scale(submission, group);
+        }
+        Ok(Pass::Complete)
     }
 
     fn end_queued(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use labq_core::health::{FAILURES_IN_A_ROW, Health};
-use labq_core::job::Job;
+use labq_core::job::{Job, Shortages};
 use labq_core::notification::is_failure;
 use labq_core::revision::Tier;
 use labq_core::run::{EventKind, Exit, State};
@@ -94,6 +94,37 @@ impl ClusterSubmission {
         job.max_failures?;
         let failed = self.run_log.progress(runs.clone()).iter().filter(|run| is_failure(run));
         job.too_many_failures(failed.count())
+    }
+
+    /// How many of a search's runs may wait for more memory or time before a group starts no more.
+    /// It is `None` if the group never pauses.
+    pub(super) fn search_pauses_at(&self, group: usize) -> Option<u32> {
+        let job = self.job(group);
+        let has_first_values = self.tiers[group].0.shortages == Shortages::default();
+        if !has_first_values || job.escalation.is_empty() {
+            return None;
+        }
+        job.search.as_ref()?.most_at_once()
+    }
+
+    /// Whether a group starts no more runs for now, because a whole round of its search waits for
+    /// larger workers. New runs would be drawn with nothing learnt from those.
+    pub(super) fn is_search_pausing(&self, group: usize) -> bool {
+        let Some(most) = self.search_pauses_at(group) else { return false };
+        let is_escalated = |&run: &u32| {
+            let tier_of = |progress| self.on_host.submission.tier_of(run, progress);
+            self.run_log
+                .get(run)
+                .map(tier_of)
+                .is_some_and(|it| it.shortages != Shortages::default())
+        };
+        let queued = self.run_log.with_state(self.submitted(group).runs.clone(), State::Queued);
+        let own = |state| self.members(group, self.plan.groups[group].runs.clone(), state);
+        // A run that has begun needs the group's workers for its retries and its segments.
+        let needs_workers = own(State::Queued)
+            .any(|run| self.run_log.get(run).is_some_and(|it| it.attempts > 0))
+            || (self.spec(group).chain_length() > 1 && own(State::Running).next().is_some());
+        queued.filter(is_escalated).count() >= most as usize && !needs_workers
     }
 
     /// How the runs of a group's job and tier have gone on each node. It is `None` unless some node

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use labq_core::run::RunId;
+use labq_core::revision::Revision;
+use labq_core::run::{RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::slurm::listing::JobListing;
 use labq_core::slurm::scaling::Upstream;
@@ -53,6 +54,14 @@ impl ClusterSubmissions {
     /// Why a submission's queued runs wait.
     pub fn delays(&self, submission: &ClusterSubmission, listing: &JobListing) -> Vec<Delay> {
         let of_group = |group| {
+            if submission.is_search_pausing(group) {
+                let reason = "not yet submitted: its search waits for the runs that need more \
+                              memory or time";
+                let runs = submission.plan.groups[group].runs.clone();
+                let own = submission.members(group, runs, State::Queued);
+                let delay = |runs| Delay { runs, reason: reason.to_owned(), ..Delay::default() };
+                return Revision::ranges(own).into_iter().map(delay).collect();
+            }
             submission
                 .group_state(group, listing)
                 .delays(&self.upstream(submission, group, listing).0)

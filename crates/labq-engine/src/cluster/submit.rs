@@ -3,8 +3,9 @@
 use std::ffi::OsStr;
 
 use labq_core::slurm::listing::ListedJob;
-use labq_core::slurm::priority;
 use labq_core::slurm::scaling::JobArray;
+use labq_core::slurm::slots::ArrayOrder;
+use labq_core::slurm::{WorkerGroup, priority};
 use labq_core::text::one_line;
 use labq_store::Result;
 use labq_store::ports::{Commit, Deadline};
@@ -64,16 +65,15 @@ impl<'a> ArraySubmitter<'a> {
         Self { scheduler, next_call: None, is_barred: false }
     }
 
-    /// Submits `wanted` workers for a group, or as many as a cap on jobs allows.
+    /// Submits an array for a group, with as many of its workers as a cap on jobs allows.
     pub fn submit(
         &mut self,
         submission: &mut ClusterSubmission,
         group: usize,
-        wanted: u32,
-        after: &[String],
+        order: &ArrayOrder,
         snapshot: &mut QueueSnapshot,
     ) -> Result<SubmitOutcome> {
-        let number = submission.number();
+        let (number, wanted) = (submission.number(), order.workers);
         if self.is_barred
             || snapshot.refusals.contains_key(&number)
             || snapshot.warnings.contains_key(&number)
@@ -90,7 +90,12 @@ impl<'a> ArraySubmitter<'a> {
         let comment =
             priority::comment(&submission.next_token(group), submission.job(group).priority);
         let id = loop {
-            match self.call_scheduler(submission, group, workers, after, &comment)? {
+            match self.call_scheduler(
+                submission,
+                group,
+                &ArrayOrder { workers, ..order.clone() },
+                &comment,
+            )? {
                 Ok(id) => break id,
                 Err(SubmitError::TooManyJobs(_)) if workers > 1 => {
                     workers /= 2;
@@ -128,8 +133,7 @@ impl<'a> ArraySubmitter<'a> {
         &mut self,
         submission: &mut ClusterSubmission,
         position: usize,
-        workers: u32,
-        after: &[String],
+        order: &ArrayOrder,
         comment: &str,
     ) -> Result<Result<String, SubmitError>> {
         let excluded = &submission.excluded_nodes(position)?.unwrap_or_default();
@@ -137,10 +141,10 @@ impl<'a> ArraySubmitter<'a> {
         let request = ArrayRequest {
             script: &submission.write_script(self.scheduler, position)?,
             arguments: &[position.to_string(), submission.arrays.next_number(position).to_string()],
-            group,
+            group: &WorkerGroup { at_once: order.at_once, ..group.clone() },
             spec: submission.spec(position),
-            workers,
-            after,
+            workers: order.workers,
+            after: &order.after,
             comment,
             excluded,
         };

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use labq_core::slurm::listing::{JobListing, ListedJob, array_of};
+use labq_core::slurm::listing::{JobListing, ListedJob};
 use labq_core::slurm::{Allocation, WorkerSpec};
 use labq_engine::cluster::worker::{self, SlotResources, WorkerArguments, WorkerNode};
 use labq_engine::ports::{ArrayRequest, Scheduler, ScriptPaths, Signal, SubmitError, WorkerJob};
@@ -183,18 +183,14 @@ impl Scheduler for FakeScheduler {
         if arrays.is_empty() || step("scancel", Path::new(&arrays.join(","))).is_err() {
             return;
         }
-        let own = self.own_job.as_ref().map(|job| array_of(&job.allocation.id));
         with(|world, jobs| {
-            // A worker that gives up its own array leaves the same record, which may show late too.
-            let is_own = arrays.iter().any(|array| Some(array.as_str()) == own);
-            world.checker.has_mixup |= is_own && !world.scenario.lag.is_zero();
             for job in jobs
                 .iter_mut()
                 .filter(|job| job.phase == Phase::Pending && arrays.contains(&job.array))
             {
                 job.phase = Phase::Ended { at: world.now, state: "CANCELLED" };
                 world.count(Counter::SparesCancelled);
-                world.checker.has_mixup |= job.restarts > 0 || !world.scenario.lag.is_zero();
+                world.checker.has_mixup |= job.restarts > 0;
             }
         });
     }
@@ -291,10 +287,7 @@ fn run_worker(job: &Job, store: PathBuf) {
     let (number, group, array) = job.arguments;
     if let Err(error) = worker::serve(node, WorkerArguments { store: &store, number, group, array })
     {
-        world::with(|world| {
-            world.note(|| format!("fails: {error}"));
-            world.checker.has_mixup |= !world.scenario.lag.is_zero();
-        });
+        world::with(|world| world.note(|| format!("fails: {error}")));
         world::exit();
     }
 }

@@ -68,6 +68,8 @@ impl ArrayRegistry {
 
     /// Reads the flags of the known arrays again. It learns of no new array.
     pub fn refresh_flags(&mut self) -> io::Result<()> {
+        // With a flag hidden by a cache, labq would take its own cancel for somebody else's.
+        self.fs.drop_cached_names(&self.folder);
         let names = self.fs.text_names(&self.folder)?;
         for array in &mut self.arrays {
             let has = |flag| names.contains(&flag_name(array.group, array.number, flag));

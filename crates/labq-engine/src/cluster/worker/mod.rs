@@ -18,7 +18,7 @@ use labq_core::slurm::{Allocation, WorkerGroup, WorkerSpec};
 use labq_core::units::Seconds;
 use labq_store::cluster::{self, ArrayFlag};
 use labq_store::ports::{Commit, Deadline};
-use labq_store::{Error, Result};
+use labq_store::{Error, Result, ledger};
 
 use super::notifications::{self, Sender};
 use super::submission::ClusterSubmission;
@@ -30,6 +30,7 @@ use handover::Turn;
 use review::Verdict;
 
 const LOOK_FOR_CANCELS_EVERY: Duration = Duration::from_secs(2);
+const ENTRY_PATIENCE: Duration = Duration::from_secs(5);
 const REVISION_PATIENCE: Duration = Duration::from_secs(90);
 /// The seconds of the job's time that are kept for stopping, where the scheduler says when it ends.
 const LAST_SECONDS: i64 = 30;
@@ -117,6 +118,11 @@ pub fn serve(node: WorkerNode<'_>, arguments: WorkerArguments<'_>) -> Result<Wor
     let (ports, job) = (node.ports, node.job);
     let began = ports.deadline(Duration::ZERO);
     let store = ports.open_store(arguments.store)?;
+    // This node's cache may still deny that the submission exists.
+    let patience = ports.deadline(ENTRY_PATIENCE);
+    while !ledger::is_whole(&store, arguments.number) && !patience.has_passed() {
+        ports.clock().sleep(Duration::from_secs(1));
+    }
     let mut submission = ClusterSubmission::open(ports, &store, arguments.number)?;
     // The revision that brings its group may not show on this node yet.
     let patience = ports.deadline(REVISION_PATIENCE);

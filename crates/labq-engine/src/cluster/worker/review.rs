@@ -12,7 +12,7 @@ pub(super) enum Verdict {
     Go,
     /// It holds back for a moment, so that other nodes can show how the runs go there.
     Wait,
-    /// Its node is set aside.
+    /// Its node is set aside, or its search pauses.
     Leave,
 }
 
@@ -21,13 +21,17 @@ impl Worker<'_> {
     /// its own node.
     pub(super) fn review(&mut self) -> Result<()> {
         self.submission.read_revisions()?;
-        if !std::mem::take(&mut self.is_review_due) && self.verdict == Verdict::Go {
+        let may_pause = self.submission.search_pauses_at(self.array.group).is_some();
+        if !std::mem::take(&mut self.is_review_due) && self.verdict == Verdict::Go && !may_pause {
             return Ok(());
         }
         self.verdict = Verdict::Go;
         self.submission.run_log.refresh()?;
         if let Some(exit) = self.submission.too_many_failures(self.array.group) {
             return self.drop_queued(exit);
+        } else if self.submission.is_search_pausing(self.array.group) {
+            (self.verdict, self.needs_successors) = (Verdict::Leave, true);
+            return Ok(());
         }
         let Some(next) = self.next_run().filter(|_| !self.is_shutting_down()) else {
             return Ok(());
