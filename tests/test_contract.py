@@ -34,20 +34,16 @@ def test_values_arrive_byte_for_byte(user):
 
 
 def test_runs_are_followed_retried_and_cancelled(bed, user):
-    job = f'echo "try $LABQ_ATTEMPT"; [ $LABQ_ATTEMPT.{{rep}} != 1.0 ] || exit 3; {HELD}; echo end'
-    submit = [*user.run, "--name", "a", "--detach", "--retries", "1"]
-    # The others come later, since a retry waits for another host while that is busy with the job.
-    user.labq(*submit, "--", job)
-    ((first, *_),) = bed.started(1)
-    user.labq(*submit, "-r", "4", "--", job)
-    bed.started(2)
+    job = f'echo "try $LABQ_ATTEMPT"; [ $LABQ_ATTEMPT = 2 ] || exit 3; {HELD}; echo end'
+    user.labq(*user.run, "--name", "a", "-r", "4", "--detach", "--retries", "1", "--", job)
+    first, second = (run for run, _, _, _ in bed.started(2))
     assert user.labq("logs", first).stdout == "try 2\n"
     assert user.labq("logs", first, "--attempt", "1").stdout == "try 1\n"
 
     follower = user.start("logs", "-f", first)
     until(lambda: "try 2" in follower.output.read_text())
     user.labq("cancel", "--state", "queued")
-    user.labq("cancel", "a.1.1", "a.1.2", "a.1.3")
+    user.labq("cancel", second)
     bed.open_gate()
     assert follower.wait(PATIENCE) == 0 and "try 2\nend\n" in follower.output.read_text()
     assert Counter(user.states()) == {"done": 1, "cancelled": 3} and bed.ended() == [first]

@@ -75,6 +75,20 @@ def test_on_a_drive_the_hosts_see_to_that_with_the_laptop_off(bed):
 
 
 @pytest.mark.field
+def test_a_host_retries_rather_than_stand_idle_and_the_run_keeps_its_chance_elsewhere(bed):
+    alice = two_hosts(bed, True)
+    # The run on lab2 fails only once lab1 is busy with the other.
+    wait = "until [ -s $MARKS/started ]; do sleep 0.1; done"
+    command = f"if [ $(hostname) = lab2 ]; then {wait}; {NOTE}; exit 1; fi; {HELD}"
+    describe(alice, command, "reps = 2", "retries = 1")
+    alice.labq("run", "-d")
+    until(lambda: attempts_on(bed, "lab2") == 2 and "queued" in alice.states())
+    bed.open_gate()
+    alice.labq("wait")
+    assert sorted(run["attempts"] for run in alice.runs().values()) == [1, 3]
+
+
+@pytest.mark.field
 @either_lab
 def test_max_failures_counts_all_hosts(bed, has_drive):
     alice = two_hosts(bed, has_drive)
@@ -105,6 +119,27 @@ def test_new_resources_replace_the_slurm_jobs_that_wait(bed):
     release()
     alice.labq("wait")
     assert alice.saved("a.1.1", "got") == "3072\n" and alice.states("b") == ["done"]
+
+
+@pytest.mark.field
+@on_slurm
+def test_revised_runs_share_their_slots_with_those_that_are_running(bed):
+    alice = bed.alice
+    alice.cluster()
+    describe(alice, HELD, "reps = 6", "time = '5m'", target="c")
+    alice.labq("run", "-d", "-j2")
+    bed.started(2)
+    assert "for 4 queued runs" in alice.labq("run", "-d", "-j3").stderr
+    bed.started(3)
+    waiting = [line for line in bed.queue("%T %r") if line.startswith("PENDING")]
+    assert bed.queue("%T").count("RUNNING") == 3 and "PENDING Dependency" in waiting
+    # The new worker is still held when the old ones end, and then all three slots are used again.
+    for run, *_ in bed.started()[:2]:
+        bed.open_gate(f"alice-{run}")
+    bed.started(5)
+    assert bed.queue("%T").count("RUNNING") == 3
+    bed.open_gate()
+    alice.labq("wait")
 
 
 LATER = "[jobs.b]\ncommand = 'true'\nafter = 'a'\ntarget = 'c'\ntime = '1m'"

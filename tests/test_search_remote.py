@@ -3,7 +3,7 @@
 import pytest
 from bed import on_slurm
 from harness import until
-from searching import assert_has_spent, describe, ended_configurations, observations
+from searching import TRAIN, assert_has_spent, describe, drawn, ended_configurations, observations
 
 BUDGET = 12
 
@@ -52,13 +52,15 @@ def test_a_search_on_slurm_spends_its_budget_through_a_power_cut(bed):
     assert_ends_with_its_budget(bed, "c", victims)
 
 
-@pytest.mark.bed(HOSTS="lab1 lab2")
+@pytest.mark.bed(HOSTS="lab1 lab2", CRON=1)
 def test_a_search_on_a_drive_spends_its_budget_through_a_power_cut(bed):
     bed.alice.target(["lab1", "lab2"], f"drive = '{bed.drive}'", "slots = 2")
     host, victims = cut_power_with_the_laptop_off(bed, "lab")
-    bed.control("start", host)
-    # The other host does the rest. A host that has rebooted waits for the next labq command.
+    # The other host does the rest, and leaves alone what might still be running.
     until(lambda: len(ended_configurations(bed.drive)) == BUDGET - len(victims))
+    assert len(bed.started()) == BUDGET
+    bed.control("start", host)
+    until(lambda: len(ended_configurations(bed.drive)) == BUDGET)
     assert_ends_with_its_budget(bed, "lab", victims)
 
 
@@ -81,3 +83,41 @@ def test_hosts_without_a_drive_learn_from_each_other_when_a_client_looks(bed):
         hold.unlink()
     alice.labq("wait")
     assert_has_spent(alice, BUDGET)
+
+
+@pytest.mark.field
+@pytest.mark.bed(HOSTS="lab1 lab2")
+def test_a_failure_on_a_bad_host_is_not_held_against_its_values(bed):
+    alice = bed.alice
+    alice.target(["lab1", "lab2"], f"drive = '{bed.drive}'", "slots = 1")
+    describe(alice, "budget = 6")
+    alice.write("train.sh", f"[ $(hostname) = lab1 ] || exit 1\n{TRAIN}")
+    holds = hold_runs(bed)
+    alice.labq("run", "--on", "lab", "--detach")
+    until(lambda: alice.states().count("failed") >= 3)
+    for hold in holds:
+        hold.unlink()
+    alice.labq("wait", code=1)
+    assert [found["host"] for found in alice.json("status")["set_aside"]] == ["lab2"]
+    values = drawn(alice)
+    assert "to try again" in alice.labq("run", "--on", "lab").stderr
+    assert alice.states() == ["done"] * 6 and drawn(alice) == values
+
+
+@pytest.mark.field
+@on_slurm
+def test_a_search_on_slurm_draws_no_more_while_a_round_waits_for_more_memory(bed):
+    alice = bed.alice
+    alice.cluster()
+    describe(alice, f"budget = {BUDGET}", more="time = '1m'\nmemory = ['1G', '2G']")
+    alice.write("train.sh", f"[ $SLURM_MEM_PER_NODE = 2048 ] || kill -9 $$\n{TRAIN}")
+    holds = hold_runs(bed)
+    alice.labq("run", "--on", "c", "--detach", "-j1")
+    bed.control("stop", "laptop")
+    until(lambda: observations(bed.home("login")) and not bed.queue())
+    assert len({it["config"] for it in observations(bed.home("login"))}) == 4
+    bed.control("start", "laptop")
+    for hold in holds:
+        hold.unlink()
+    alice.labq("wait")
+    assert alice.states() == ["done"] * BUDGET

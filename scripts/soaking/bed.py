@@ -59,7 +59,7 @@ class Bed:
         self.control("down")
 
     def control(self, verb: str, *host: str) -> None:
-        environment = {**os.environ, "TESTBED_SLURM": "1", "TESTBED_ACCT": "0"}
+        environment = {**os.environ, "TESTBED_SLURM": "1", "TESTBED_ACCT": "0", "TESTBED_CRON": "1"}
         command = [str(TESTBED), verb, str(self.folder), *host]
         subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
 

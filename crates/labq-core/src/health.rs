@@ -9,16 +9,20 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use crate::inventory::Inventory;
 use crate::run::{RunId, RunProgress, State};
 use crate::text::{first_few, printable};
 
 /// A host is failing once this many runs have failed there since its last success.
 pub const FAILURES_IN_A_ROW: usize = 3;
 /// The successes elsewhere after which a host that is set aside gets one run to try. Its failures
-/// may have been a bad stretch of the grid. Each further failure multiplies the number by four.
+/// may have been a bad stretch of the grid.
 const SUCCESSES_BEFORE_TRIAL: usize = 8;
 /// How long a host holds back after a failure, so that another can step in.
 const GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// After a failed trial, a host waits this many times as long as it has been failing. The number of
+/// its failures would be no measure, since all of its slots may have failed at once.
+const BACKOFF: u8 = 4;
 
 /// Returns whether a host still holds back after a failure at this time. Clocks can jump either way.
 pub fn is_recent(failure: Timestamp, now: Timestamp) -> bool {
@@ -29,11 +33,11 @@ pub fn is_recent(failure: Timestamp, now: Timestamp) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
     Trusted,
-    /// It is failing, and takes nothing until the runs on other hosts show whose fault that is.
+    /// It is failing, and waits a while for the runs on other hosts to show whose fault that is.
     Doubted,
     /// It is failing while another host succeeds.
     SetAside,
-    /// It was set aside, and may try one run.
+    /// It was doubted or set aside, and may try one run.
     OnTrial,
 }
 
@@ -63,6 +67,11 @@ struct Record {
 impl Record {
     fn is_failing(&self) -> bool {
         self.failures.len() >= FAILURES_IN_A_ROW
+    }
+
+    /// Returns when the host began to count as failing, and when it last failed.
+    fn failing_span(&self) -> Option<(Timestamp, Timestamp)> {
+        Some((*self.failures.get(FAILURES_IN_A_ROW - 1)?, *self.failures.last()?))
     }
 }
 
@@ -94,23 +103,27 @@ impl Health {
 
     /// Returns a host's standing. `is_peer` says whether another host could take its place. One
     /// of those is trusted whenever this one is not, so some host always goes on.
-    pub fn standing(&self, host: &str, is_peer: impl Fn(&str) -> bool) -> Standing {
-        let Some(own) = self.0.get(host).filter(|own| own.is_failing()) else {
+    pub fn standing(&self, host: &str, now: Timestamp, is_peer: impl Fn(&str) -> bool) -> Standing {
+        let Some((began, last)) = self.0.get(host).and_then(Record::failing_span) else {
             return Standing::Trusted;
         };
         let peers = || self.sound().filter(|(name, _)| is_peer(name)).map(|(_, record)| record);
-        if peers().all(|peer| peer.successes.is_empty()) {
-            return if peers().any(|it| it.is_busy) {
-                Standing::Doubted
+        let successes_after =
+            |time| peers().flat_map(|peer| &peer.successes).filter(|&&at| at > time).count();
+        if peers().any(|peer| !peer.successes.is_empty()) {
+            let (since, meanwhile) = (successes_after(last), successes_after(began));
+            let due = SUCCESSES_BEFORE_TRIAL.max((meanwhile - since) * usize::from(BACKOFF));
+            if since >= due { Standing::OnTrial } else { Standing::SetAside }
+        } else if peers().any(|peer| peer.is_busy) {
+            let due = GRACE.max(last.duration_since(began).saturating_mul(BACKOFF.into()));
+            if now.duration_since(last).abs() >= due {
+                Standing::OnTrial
             } else {
-                Standing::Trusted
-            };
+                Standing::Doubted
+            }
+        } else {
+            Standing::Trusted
         }
-        let trials = (own.failures.len() - FAILURES_IN_A_ROW) as u32;
-        let due = SUCCESSES_BEFORE_TRIAL.saturating_mul(4usize.saturating_pow(trials));
-        let since =
-            peers().flat_map(|peer| &peer.successes).filter(|at| Some(*at) > own.failures.last());
-        if since.count() >= due { Standing::OnTrial } else { Standing::SetAside }
     }
 
     fn sound(&self) -> impl Iterator<Item = (&str, &Record)> {
@@ -118,8 +131,9 @@ impl Health {
     }
 
     /// Returns the hosts that may take no run now.
-    pub fn barred(&self) -> Vec<String> {
-        self.0.keys().filter(|host| self.standing(host, |_| true).room() == 0).cloned().collect()
+    pub fn barred(&self, now: Timestamp) -> Vec<String> {
+        let is_barred = |host: &&String| self.standing(host, now, |_| true).room() == 0;
+        self.0.keys().filter(is_barred).cloned().collect()
     }
 
     pub fn is_failing(&self, host: &str) -> bool {
@@ -129,8 +143,12 @@ impl Health {
     /// Returns whether a host has only just begun to count as failing. Runs can fail faster than
     /// another host starts its first, so it then waits a moment.
     pub fn has_just_begun_failing(&self, host: &str, now: Timestamp) -> bool {
-        let began = self.0.get(host).and_then(|own| own.failures.get(FAILURES_IN_A_ROW - 1));
-        began.is_some_and(|&at| is_recent(at, now))
+        let span = self.0.get(host).and_then(Record::failing_span);
+        span.is_some_and(|(began, _)| is_recent(began, now))
+    }
+
+    pub fn has_just_failed(&self, host: &str, now: Timestamp) -> bool {
+        self.0.get(host).and_then(|own| own.failures.last()).is_some_and(|&at| is_recent(at, now))
     }
 
     pub fn is_busy(&self, host: &str) -> bool {
@@ -148,10 +166,9 @@ impl Health {
 
     /// Returns the hosts that are failing while others succeed.
     pub fn set_aside(&self) -> impl Iterator<Item = &str> {
-        let hosts = self.0.keys().map(String::as_str);
-        hosts.filter(|host| {
-            matches!(self.standing(host, |_| true), Standing::SetAside | Standing::OnTrial)
-        })
+        let has_success = self.sound().any(|(_, record)| !record.successes.is_empty());
+        let failing = self.0.iter().filter(move |(_, record)| has_success && record.is_failing());
+        failing.map(|(host, _)| host.as_str())
     }
 }
 
@@ -175,6 +192,15 @@ impl SetAside {
             sweeps.entry((number, &id.job)).or_default().push((id, progress));
         }
         sweeps.values().flat_map(|runs| Self::for_sweep(runs)).collect()
+    }
+
+    /// Finds the hosts that are set aside in any of a job's submissions.
+    pub fn for_job(inventory: &Inventory, job: &str) -> Vec<Self> {
+        let runs = inventory.runs_of(job);
+        let runs: Vec<_> = runs
+            .filter_map(|it| Some((it.run.ledger_ref()?.submission, it.id(), &it.run.progress)))
+            .collect();
+        Self::among(runs.iter().map(|(number, id, progress)| (*number, id, *progress)))
     }
 
     fn for_sweep(runs: &[(&RunId, &RunProgress)]) -> Vec<Self> {
@@ -246,11 +272,26 @@ mod tests {
             ("a- a- a- b+ b- b- b-", Standing::Trusted),
             ("ab- ab- ab- b+", Standing::Trusted),
             (&format!("a- a- a- {eight}"), Standing::OnTrial),
-            (&format!("a- a- a- a- {eight}"), Standing::SetAside),
+            (&format!("a- a- a- a- a- a- {eight}"), Standing::OnTrial),
+            (&format!("a- a- a- {eight} a- {eight}"), Standing::SetAside),
         ] {
-            assert_eq!(Health::of(&runs(words)).standing("a", |_| true), expected, "{words}");
+            assert_eq!(standing(words, 10), expected, "{words}");
         }
-        let health = Health::of(&runs("a- a- a- b+"));
-        assert_eq!(health.standing("a", |_| false), Standing::Trusted, "b is gone");
+        let (health, now) = (Health::of(&runs("a- a- a- b+")), Timestamp::UNIX_EPOCH);
+        assert_eq!(health.standing("a", now, |_| false), Standing::Trusted, "b is gone");
+    }
+
+    #[test]
+    fn a_host_is_doubted_for_a_time_that_grows_with_how_long_it_has_failed() {
+        assert_eq!(standing("a- a- a- b?", 11), Standing::Doubted);
+        assert_eq!(standing("a- a- a- b?", 12), Standing::OnTrial);
+        let failed_again = format!("a- a- a- {} a-", ["b?"; 9].join(" "));
+        assert_eq!(standing(&failed_again, 51), Standing::Doubted);
+        assert_eq!(standing(&failed_again, 52), Standing::OnTrial);
+    }
+
+    /// Returns the standing of the host `a` at some second.
+    fn standing(words: &str, second: i64) -> Standing {
+        Health::of(&runs(words)).standing("a", Timestamp::from_second(second).unwrap(), |_| true)
     }
 }

@@ -208,9 +208,10 @@ impl Role {
         self.holds(progress) || (matches!(self, Self::Claiming(_)) && progress.host.is_none())
     }
 
-    /// Whether any live run is one that this machine may take.
+    /// Whether any live run is this machine's, or may become so. On a drive, another host may yet
+    /// give its runs up.
     pub fn has_work(&self, runs: &[RunProgress]) -> bool {
-        runs.iter().any(|progress| progress.state.is_live() && self.may_take(progress))
+        runs.iter().any(|progress| progress.state.is_live() && self.follows(progress))
     }
 
     /// Whether this machine learns how the run ends, so that others can come after it here.

@@ -47,8 +47,8 @@ pub struct Limits {
 
 /// Variables under a one-time pad, so that they outlast an agent and yet stand in no file.
 ///
-/// The pad lies in the runtime folder, which is local to the machine. So a home folder, or its
-/// backup, gives nothing away.
+/// The pad lies in a folder that is local to the machine. So a home folder, or its backup, gives
+/// nothing away.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Encrypted {
     pad: PathBuf,
@@ -74,7 +74,7 @@ impl Encrypted {
         Ok(Self { pad, bytes: combine(&text, &key) })
     }
 
-    /// Decrypts the variables, unless the pad is gone, as it mostly is after a restart.
+    /// Decrypts the variables, unless the pad is gone, as it may be after a restart.
     pub fn read(&self, fs: Fs) -> Option<Variables> {
         let key = fs.read(&self.pad).ok().filter(|key| key.len() == self.bytes.len())?;
         let text = combine(&self.bytes, &key);

@@ -173,6 +173,11 @@ pub fn runtime_file(name: &str, extension: &str) -> Result<PathBuf> {
     Ok(runtime_folder()?.join(format!("{}.{extension}", short_hash(name))))
 }
 
+/// Returns a private folder on a local disk that, unlike the runtime folder, outlasts a reboot.
+pub(crate) fn lasting_folder() -> Result<PathBuf> {
+    private_folder(format!("/var/tmp/labq-{}", sys::user_id()).into())
+}
+
 pub(crate) fn usual_runtime_folder() -> PathBuf {
     format!("/tmp/labq-{}", sys::user_id()).into()
 }

@@ -66,6 +66,7 @@ counters! {
     StoppedBySearch,
     DrawKept,
     ObservationPassedOn,
+    StartedAtBoot,
 }
 
 /// How often each fault and each recovery has happened.

@@ -147,6 +147,12 @@ pub struct Scenario {
     pub job_memory: Duration,
     /// The order in which a folder lists its names.
     pub lists_backwards: bool,
+    /// Lab hosts can start their agents after a reboot.
+    pub has_cron: bool,
+    /// Runs on lab hosts need a variable that dies with their agent.
+    pub has_secret: bool,
+    /// The only fault is a power cut on a drive, and no command follows until the runs have ended.
+    pub is_unattended: bool,
 }
 
 impl Scenario {
@@ -197,7 +203,13 @@ impl Scenario {
             links: draw
                 .one_of("links", &["after", "after", "after", "from", "from+from", "from+after"]),
             searches: draw.one_of("searches", &[false, false, false, false, true]),
+            has_cron: draw.one_of("has_cron", &[false, true, true]),
+            has_secret: draw.one_of("has_secret", &[false, false, false, true]),
+            is_unattended: draw.one_of("is_unattended", &[false, false, false, false, false, true]),
         };
+        // A run that resumes cannot leave a host that has lost its secret.
+        let must_wait = !scenario.has_cron || (scenario.has_secret && scenario.resumes);
+        scenario.is_unattended &= target.has_drive() && !must_wait;
         if scenario.searches {
             // Its budget is its number of configurations.
             scenario.configurations = scenario.configurations * scenario.reps + 1;

@@ -11,7 +11,7 @@ use labq_store::project_state::ProjectState;
 
 use crate::checker::Promise;
 use crate::coverage::Counter;
-use crate::ports::{self, scheduler};
+use crate::ports::{self, agent, scheduler};
 use crate::scenario::{JOBS, LAPTOP, MachineId, NAMES, Scenario};
 use crate::submit::{revise, submit};
 use crate::world::{self, Kind, millis};
@@ -43,20 +43,14 @@ pub fn live() {
     if scenario().target == TargetKind::Cluster {
         scheduler::start_controller();
     }
-    world::with(|world| {
-        for host in world.scenario.hosts() {
-            world.machines[host].cut_off_until = world.scenario.outage;
-        }
-    });
-    for terminal in [(); 2].map(|()| world::spawn(Kind::Outsider, LAPTOP, type_commands)) {
-        world::join(terminal);
+    if scenario().has_cron && scenario().target != TargetKind::Cluster {
+        scenario().hosts().for_each(agent::start_cron);
     }
-    // Runs go on meeting faults with nobody watching.
-    pause(3000);
-    world::with(|world| {
-        world.is_calm = true;
-        world.note(|| "FAULTS ARE OFF".into());
-    });
+    if scenario().is_unattended {
+        leave_to_a_power_cut();
+    } else {
+        weather_a_storm();
+    }
     (0..NAMES.len()).for_each(await_machine);
     world::sleep(scenario().lag);
 
@@ -86,6 +80,44 @@ pub fn live() {
         client.remote.fetch_left_files(&folders).pop().map_or(Ok(()), Err)
     });
     world::with(|world| world.check_end());
+}
+
+/// Has two terminals type commands while faults strike.
+fn weather_a_storm() {
+    world::with(|world| {
+        for host in world.scenario.hosts() {
+            world.machines[host].cut_off_until = world.scenario.outage;
+        }
+    });
+    for terminal in [(); 2].map(|()| world::spawn(Kind::Outsider, LAPTOP, type_commands)) {
+        world::join(terminal);
+    }
+    // Runs go on meeting faults with nobody watching.
+    pause(3000);
+    world::with(|world| {
+        world.is_calm = true;
+        world.note(|| "FAULTS ARE OFF".into());
+    });
+}
+
+/// Submits all jobs, cuts the power of a host, and checks that the hosts finish by themselves.
+fn leave_to_a_power_cut() {
+    world::with(|world| world.is_calm = true);
+    command("run --detach", |client| submit(client, JOBS.len(), Side::Remote).map(drop));
+    pause(2 * scenario().longest_run.as_millis() as u64);
+    let host = 1 + random(scenario().hosts().len());
+    world::with(|world| {
+        world.checker.has_upset = true;
+        world.cut_power(host);
+    });
+    let deadline = ports::ports().deadline(PATIENCE);
+    while let Some(run) = world::with(|world| world.checker.unfinished_run()) {
+        if deadline.has_passed() {
+            let what = format!("{run:?} waits for a command after a power cut");
+            world::with(|world| world.checker.accuse(Promise::Progress, what));
+        }
+        pause(1000);
+    }
 }
 
 fn await_machine(machine: MachineId) {

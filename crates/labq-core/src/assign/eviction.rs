@@ -21,7 +21,9 @@ impl Assigner<'_> {
         let suiting = || self.hosts.iter().filter(|host| host.suits(&submitted.job));
         let is_peer = |name: &str| suiting().any(|host| host.host_setup.name() == name);
         let names = suiting().map(|host| host.host_setup.name());
-        names.map(|name| (name.to_owned(), health.standing(name, is_peer).room())).collect()
+        names
+            .map(|name| (name.to_owned(), health.standing(name, self.now, is_peer).room()))
+            .collect()
     }
 
     /// Returns how many more runs of a job each host that suits it may be given.

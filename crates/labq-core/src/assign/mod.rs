@@ -8,6 +8,8 @@ mod eviction;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
+
 use crate::after::{AwaitedRuns, Dependency, awaited_runs};
 use crate::budget::FreeResources;
 use crate::job::Job;
@@ -138,6 +140,7 @@ pub fn assign<'a>(
     earlier: impl Fn(LedgerRef) -> Option<&'a RunProgress>,
     hosts: &[HostLoad<'_>],
     is_awaited: impl Fn(&Job) -> bool,
+    now: Timestamp,
 ) -> Assignment {
     let mut assigner = Assigner {
         submission,
@@ -145,6 +148,7 @@ pub fn assign<'a>(
         progress: progress.to_vec(),
         earlier: &|run| earlier(run).cloned(),
         is_awaited: &is_awaited,
+        now,
         assignment: Assignment::default(),
     };
     let mut ready = Vec::new();
@@ -180,6 +184,7 @@ struct Assigner<'a> {
     progress: Vec<RunProgress>,
     earlier: &'a dyn Fn(LedgerRef) -> Option<RunProgress>,
     is_awaited: &'a dyn Fn(&Job) -> bool,
+    now: Timestamp,
     assignment: Assignment,
 }
 
@@ -195,7 +200,7 @@ impl Assigner<'_> {
     }
 
     fn change(&mut self, run: u32, change: EventKind) {
-        self.progress[run as usize].apply_kind(&change, jiff::Timestamp::UNIX_EPOCH);
+        self.progress[run as usize].apply_kind(&change, self.now);
         self.assignment.changes.push((run, change));
     }
 

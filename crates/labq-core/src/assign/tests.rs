@@ -47,6 +47,7 @@ fn fresh(jobs: Vec<(Job, u32)>, loads: &[HostLoad<'_>]) -> Assignment {
         |_| None,
         loads,
         |_| false,
+        Timestamp::UNIX_EPOCH,
     )
 }
 
@@ -69,7 +70,14 @@ fn a_later_job_is_assigned_at_once_only_if_all_before_it_is_on_one_host() {
     let after = |second: RunProgress| {
         let first = RunProgress { fetched: 1, ..on("x", State::Done) };
         let progress = [first, second, RunProgress::default(), RunProgress::default()];
-        hosts(&assign(&submission(chain(2)), &progress, |_| None, &loads, |_| false))
+        hosts(&assign(
+            &submission(chain(2)),
+            &progress,
+            |_| None,
+            &loads,
+            |_| false,
+            Timestamp::UNIX_EPOCH,
+        ))
     };
     assert_eq!(after(on("y", State::Done)), "yy");
     assert_eq!(after(RunProgress { fetched: 1, ..on("y", State::Done) }), "xy");
@@ -83,7 +91,8 @@ fn an_idle_host_gets_its_share_but_only_of_what_was_handed_back() {
     let mut progress = vec![on("x", State::Queued); 5];
     progress[0] = on("x", State::Running);
     let recalled = |loads: &[HostLoad<'_>]| {
-        let assignment = assign(&sweep, &progress, |_| None, loads, |_| false);
+        let assignment =
+            assign(&sweep, &progress, |_| None, loads, |_| false, Timestamp::UNIX_EPOCH);
         assert_eq!(assignment.changes, []);
         assignment.revocations.get("x").cloned().unwrap_or_default()
     };
@@ -102,8 +111,14 @@ fn a_host_that_is_assigned_a_later_job_keeps_the_runs_before_it() {
     let chain = submission(vec![(job("a", &[], None), 3), (job("b", &["a"], None), 1)]);
     let waiting = on("x", State::Queued);
     let progress = [on("x", State::Running), waiting.clone(), waiting, RunProgress::default()];
-    let assignment =
-        assign(&chain, &progress, |_| None, &[load(&x, 1, 2), load(&y, 0, 0)], |_| false);
+    let assignment = assign(
+        &chain,
+        &progress,
+        |_| None,
+        &[load(&x, 1, 2), load(&y, 0, 0)],
+        |_| false,
+        Timestamp::UNIX_EPOCH,
+    );
     assert_eq!((hosts(&assignment).as_str(), assignment.revocations.len()), ("x", 0));
 }
 
@@ -114,7 +129,14 @@ fn children_go_to_their_parents_hosts_and_move_only_with_them() {
     let mut pipeline = submission(vec![(job("a", &[], None), 2), (child, 2)]);
     pipeline.jobs[1].awaited_parents = children_of(2, 0..2);
     let decide = |progress: &[RunProgress], busy| {
-        assign(&pipeline, progress, |_| None, &[load(&x, busy, busy), load(&y, 0, 0)], |_| false)
+        assign(
+            &pipeline,
+            progress,
+            |_| None,
+            &[load(&x, busy, busy), load(&y, 0, 0)],
+            |_| false,
+            Timestamp::UNIX_EPOCH,
+        )
     };
     let (unplaced, waiting) = (RunProgress::default(), on("x", State::Queued));
     assert_eq!(hosts(&decide(&vec![unplaced.clone(); 4], 0)), "xyxy");

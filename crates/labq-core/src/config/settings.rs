@@ -188,6 +188,7 @@ impl HostSettings {
             work: table.string("work")?,
             fast: table.string("fast")?,
             cache_size: table.parsed("cache_size")?,
+            cron: table.flag("cron")?,
         })
     }
 
@@ -204,6 +205,7 @@ impl HostSettings {
             work: self.work.or(fallback.work),
             fast: self.fast.or(fallback.fast),
             cache_size: self.cache_size.or(fallback.cache_size),
+            cron: self.cron.or(fallback.cron),
         }
     }
 }

@@ -280,7 +280,8 @@ impl Queue {
         let attempt = progress.attempts;
         let change = match exit {
             Some(exit) => {
-                let again = own.submission.gets_another_attempt(item.run, progress, &exit);
+                let again = own.submission.gets_another_attempt(item.run, progress, &exit)
+                    || own.gets_spare_attempt(item.run, &exit);
                 EventKind::Ended { attempt, exit, again }
             }
             None => EventKind::NeverBegan { attempt },

@@ -149,7 +149,8 @@ impl QueuedSubmission {
             let is_pausing = health.has_just_begun_failing(me, now)
                 && peers.iter().any(|peer| !health.is_failing(peer));
             // Without a drive, only the client knows how the other hosts fare.
-            let is_barred = match health.standing(me, |host| peers.iter().any(|it| it == host)) {
+            let is_barred = match health.standing(me, now, |host| peers.iter().any(|it| it == host))
+            {
                 Standing::Trusted => false,
                 Standing::OnTrial => health.is_busy(me),
                 Standing::Doubted | Standing::SetAside => true,
@@ -163,12 +164,41 @@ impl QueuedSubmission {
         else {
             return false;
         };
-        // A host that has yet to succeed waits for as long as another may come free.
-        let is_awaited = |peer: &str| {
-            is_claiming && health.is_some_and(|it| !it.has_succeeded(me) && it.is_busy(peer))
-        };
+        let is_spare_attempt = progress.errors().count() > self.retries(run);
         let mut untried = peers.iter().filter(|peer| progress.error_on(peer).is_none());
-        untried.any(|peer| is_recent(failed, now) || is_awaited(peer))
+        (is_recent(failed, now) && untried.next().is_some())
+            || (is_spare_attempt && self.awaits_peer(queue, run))
+    }
+
+    fn retries(&self, run: u32) -> usize {
+        let job = self.submission.revised_job(run, self.submission.latest_revision(run));
+        job.map_or(0, |job| job.retries as usize)
+    }
+
+    /// Returns whether a run deserves an attempt elsewhere on the drive. It has failed only on this
+    /// host, which has yet to succeed, and another is busy with its job.
+    fn awaits_peer(&self, queue: &JobQueue, run: u32) -> bool {
+        let (Role::Claiming(me), Some(health)) = (&self.role, &queue.steering.health) else {
+            return false;
+        };
+        let progress = &self.progress[run as usize];
+        let mut peers = self.fit(queue, run).into_iter().flat_map(|fit| &fit.peers);
+        progress.error_on(me).is_some()
+            && progress.errors().all(|(host, _)| host == me)
+            && !health.has_succeeded(me)
+            && peers.any(|peer| health.is_busy(peer))
+    }
+
+    /// Returns whether a run gets one attempt beyond its retries if its running one ends in this
+    /// way. A host that retries a run rather than stand idle must not cost it its chance elsewhere.
+    pub(super) fn gets_spare_attempt(&self, run: u32, exit: &Exit) -> bool {
+        let Some(queue) = self.jobs.iter().find(|it| it.runs.contains(&run)) else { return false };
+        let job = &self.submission.jobs[queue.steering.position].job;
+        exit.kind == ExitKind::Error
+            && !exit.is_out_of_memory
+            && job.has_movable_retries()
+            && self.progress[run as usize].errors().count() == self.retries(run)
+            && self.awaits_peer(queue, run)
     }
 
     /// Returns the queued runs of a job that must never start, each with how it ends.
@@ -239,11 +269,40 @@ impl Queue {
             if matches!(own.role, Role::Claiming(_))
                 && progress.is_movable_retry(&own.submission.jobs[steering.position].job)
             {
-                let released = progress.placed_on(None);
-                self.actions.push(Action::Flush(item.submission));
-                self.record(item, released, now);
-                self.actions.push(Action::Flush(item.submission));
+                self.put_up(item, now);
             }
         }
+    }
+
+    /// Puts up the queued runs that this host has claimed on a drive and cannot start, as when a
+    /// reboot has taken their secrets.
+    pub fn release_held_back(&mut self, now: Timestamp) {
+        let mut held = Vec::new();
+        for (&submission, own) in &self.submissions {
+            if !own.paused || !matches!(own.role, Role::Claiming(_)) {
+                continue;
+            }
+            for (queue, SubmittedJob { job, .. }) in own.jobs.iter().zip(&own.submission.jobs) {
+                let is_held = |&&run: &&u32| {
+                    let progress = &own.progress[run as usize];
+                    own.role.holds(progress) && progress.state == State::Queued
+                };
+                if job.has_movable_retries() && queue.steering.has_peers() {
+                    let runs = queue.queued.iter().filter(is_held);
+                    held.extend(runs.map(|&run| RunKey { submission, run }));
+                }
+            }
+        }
+        for item in held {
+            self.put_up(item, now);
+        }
+    }
+
+    /// Gives up this host's claim on a queued run, so that any host can take it.
+    fn put_up(&mut self, item: RunKey, now: Timestamp) {
+        let Some(released) = self.held(item).map(|it| it.placed_on(None)) else { return };
+        self.actions.push(Action::Flush(item.submission));
+        self.record(item, released, now);
+        self.actions.push(Action::Flush(item.submission));
     }
 }

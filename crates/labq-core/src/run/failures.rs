@@ -75,10 +75,9 @@ impl RunProgress {
         self.errors().filter(|(other, _)| *other == host).map(|(_, at)| at).last()
     }
 
-    /// Returns whether the run waits for another attempt, which any host could make. A run that
-    /// resumes stays with the host that has its files.
+    /// Returns whether the run waits for another attempt, which any host could make.
     pub fn is_movable_retry(&self, job: &Job) -> bool {
-        self.state == State::Queued && self.attempts > 0 && job.resume.is_none() && job.is_steerable
+        self.state == State::Queued && self.attempts > 0 && job.has_movable_retries()
     }
 
     /// Returns the event that gives the run to a host, or to none.
@@ -109,6 +108,12 @@ impl RunProgress {
 }
 
 impl Job {
+    /// Returns whether a run can change hosts once it has begun. One that resumes stays with the
+    /// host that has its files.
+    pub fn has_movable_retries(&self) -> bool {
+        self.resume.is_none() && self.is_steerable
+    }
+
     /// Returns how the job's queued runs end, if so many have failed that no more may start.
     pub fn too_many_failures(&self, failed: usize) -> Option<Exit> {
         let most = self.max_failures.filter(|&most| failed >= most as usize)?;

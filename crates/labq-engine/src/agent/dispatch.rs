@@ -114,6 +114,7 @@ impl Agent<'_> {
         for active in self.submissions.values_mut() {
             active.waiting = None;
         }
+        self.queue.release_held_back(self.ports.now());
         for (run, exit) in self.queue.ruled_out() {
             // Only a claim keeps another host from starting a run.
             if self.claim(run) {

@@ -154,6 +154,7 @@ impl Agent<'_> {
             self.spool.remove(&token);
             return Ok(Loading::Finished);
         };
+        self.prepare_for_reboots(&active);
         let Some(awaited) = self.awaited(&active)? else {
             return Ok(Loading::Postponed);
         };

@@ -4,6 +4,7 @@
 //! holds nothing that the spool and the journals do not, so it can be killed at any moment.
 
 mod active_submission;
+mod boot;
 mod dispatch;
 mod load;
 mod notifications;
@@ -54,6 +55,8 @@ pub struct Agent<'a> {
     unloadable: Vec<SubmissionReport>,
     /// The agent keeps each lease too, for a run that outlives its supervisor and has closed its own.
     leases: BTreeMap<RunKey, Lease>,
+    /// What it has last told the machine about the next boot.
+    starts_at_boot: Option<bool>,
     next_chores: Deadline,
     next_drive_read: Deadline,
 }
@@ -90,6 +93,7 @@ impl<'a> Agent<'a> {
             orphans: Vec::new(),
             unloadable: Vec::new(),
             leases: BTreeMap::new(),
+            starts_at_boot: None,
             next_chores: ports.deadline(CHORES_EVERY),
             next_drive_read: ports.deadline(READ_DRIVE_EVERY),
         }
@@ -150,6 +154,9 @@ impl<'a> Agent<'a> {
         self.start_runs();
         self.send_notifications();
         self.drop_idle_and_finished();
+        if !self.has_work() {
+            self.start_at_boot(false);
+        }
     }
 
     /// The answer to a call, if that is due.

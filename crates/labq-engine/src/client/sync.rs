@@ -180,7 +180,7 @@ impl RemoteSync {
             let mut later = self.submissions.range(own.number + 1..).map(|(_, later)| later);
             later.any(|later| later.comes_after(&job.name) && later.is_pending())
         };
-        assign(&own.submission, &own.progress, earlier, &loads, is_awaited)
+        assign(&own.submission, &own.progress, earlier, &loads, is_awaited, own.store.clock().now())
     }
 
     /// How busy a host is, if it can be given runs now.

@@ -155,7 +155,7 @@ impl ClusterSubmission {
     pub(super) fn excluded_nodes(&mut self, group: usize) -> Result<Option<Vec<String>>> {
         let Some(health) = self.health(group, FAILURES_IN_A_ROW)? else { return Ok(None) };
         let own = self.spec(group).options.value("exclude").map(str::to_owned);
-        Ok(Some(own.into_iter().chain(health.barred()).collect()))
+        Ok(Some(own.into_iter().chain(health.barred(self.store().clock().now())).collect()))
     }
 
     /// Keeps the waiting workers off the nodes that are set aside, and lets them back on others.

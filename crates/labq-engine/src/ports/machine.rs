@@ -50,6 +50,9 @@ pub trait Machine: Debug + Sync {
     /// Closes labq's folders on this host to other users again, as is needed after a restart.
     fn keep_private(&self, host_setup: &HostSetup, shared_fs: SharedFs);
 
+    /// Says whether this machine should start the agent at its next boot. It may be unable to.
+    fn start_agent_at_boot(&self, is_wanted: bool);
+
     /// Copies the running binary to a path, unless one is there.
     fn copy_binary(&self, to: &Path) -> Result<()>;
 

@@ -1,5 +1,6 @@
 //! The agent's main loop: its socket and its clients, around the engine's [`Agent`].
 
+pub(crate) mod cron;
 mod listener;
 
 use std::io;
@@ -20,6 +21,8 @@ use listener::Listener;
 
 /// How long the agent stays alive with no work and no client.
 const IDLE_EXIT: Duration = Duration::from_secs(15);
+/// The same after a reboot, until it has found work. The drive may be mounted late.
+const BOOT_PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 /// A labq command that has connected to the agent.
 struct Client {
@@ -40,11 +43,12 @@ pub fn serve(home: &Home) -> Result<()> {
     let mut clients: Vec<Client> = Vec::new();
     let mut last_busy = Instant::now();
     let mut last_socket_check = Instant::now();
+    let mut patience = if cron::reboots() > 0 { BOOT_PATIENCE } else { IDLE_EXIT };
 
-    while !supervisors.is_shutting_down() && last_busy.elapsed() < IDLE_EXIT {
+    while !supervisors.is_shutting_down() && last_busy.elapsed() < patience {
         let mut sockets: Vec<_> = clients.iter().map(|client| client.channel.as_fd()).collect();
         sockets.push(listener.as_fd());
-        let timeout = agent.pause().unwrap_or(IDLE_EXIT.saturating_sub(last_busy.elapsed()));
+        let timeout = agent.pause().unwrap_or(CHORES_EVERY);
         let mut ready = supervisors.wait_also(&sockets, timeout).into_iter();
         agent.handle_supervisor_events();
 
@@ -65,7 +69,7 @@ pub fn serve(home: &Home) -> Result<()> {
 
         agent.advance();
         if !clients.is_empty() || agent.has_work() {
-            last_busy = Instant::now();
+            (last_busy, patience) = (Instant::now(), IDLE_EXIT);
         }
         clients.retain(|client| {
             let Some(report) = client.call.as_ref().and_then(|call| agent.answer(call)) else {

@@ -80,6 +80,7 @@ impl AgentSocket for Socket {
         submission: &Submission,
         variables: Option<Variables>,
     ) -> Result<Submitter> {
+        let is_on_host = variables.is_some();
         let mut environment = variables.map_or_else(Environment::own, Environment::from);
         if let Some(name) = submission.kept_from_runs() {
             environment.remove(name);
@@ -99,16 +100,19 @@ impl AgentSocket for Socket {
             secret_names,
             // If the disk has no room for the pad, the agent still gets the variables from this
             // process.
-            encrypted: encrypt(&rest.into()).ok(),
+            encrypted: encrypt(&rest.into(), is_on_host).ok(),
         };
         self.0.create()?;
         Ok(submitter)
     }
 }
 
-/// Encrypts variables with a one-time pad, which is kept in the runtime folder.
-fn encrypt(variables: &Variables) -> Result<Encrypted> {
-    let pad = home::runtime_folder()?.join(format!("{}.pad", files::unique_token()));
+/// Encrypts variables with a one-time pad, which is kept on this machine. On a lab host the pad
+/// outlasts a reboot, so that the runs can go on with no client.
+fn encrypt(variables: &Variables, is_on_host: bool) -> Result<Encrypted> {
+    let lasting = if is_on_host { home::lasting_folder().ok() } else { None };
+    let folder = lasting.map_or_else(home::runtime_folder, Ok)?;
+    let pad = folder.join(format!("{}.pad", files::unique_token()));
     Ok(Encrypted::new(files::real_fs(), variables, pad, fs_err::File::open("/dev/urandom")?)?)
 }
 

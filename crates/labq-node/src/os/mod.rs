@@ -24,6 +24,7 @@ use labq_store::snapshot::Manifest;
 use labq_store::{Result, Store};
 use rustix::process::Signal as OsSignal;
 
+use crate::agent::cron;
 use crate::environment::Environment;
 use crate::gpu::{self, GpuQuery};
 use crate::open_folder::OpenFolder;
@@ -114,6 +115,13 @@ impl Machine for Os {
 
     fn keep_private(&self, host_setup: &HostSetup, shared_fs: SharedFs) {
         private_folders::restore(host_setup, shared_fs);
+    }
+
+    fn start_agent_at_boot(&self, is_wanted: bool) {
+        let outcome = home::Home::locate().and_then(|home| cron::start_at_boot(&home, is_wanted));
+        if let Err(error) = outcome {
+            log::warn!("cannot edit the crontab, which starts runs again after a reboot: {error}");
+        }
     }
 
     fn copy_binary(&self, to: &Path) -> Result<()> {

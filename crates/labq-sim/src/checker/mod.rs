@@ -2,23 +2,21 @@
 //!
 //! Runs that the user has abandoned are exempt, as they are in the product.
 
+mod files;
 mod search;
+mod starts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
-use labq_core::remote::TargetKind;
-use labq_core::run::{Event, EventKind, LedgerRef, RunId, State};
+use labq_core::run::{LedgerRef, RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_core::value::{Params, Value};
 use labq_engine::attempt::Attempt;
 
-use crate::coverage::Counter;
-use crate::scenario::{JOBS, LAPTOP, MachineId, Scenario};
-use crate::submit::FIRST_MEMORY;
-use crate::world::disk::Disk;
-use crate::world::{Pid, World};
+use crate::scenario::{JOBS, MachineId, Scenario};
+use crate::world::Pid;
 
 /// The names of a result's two files begin with these, and end with the number of their execution.
 pub const OUTPUT: &str = "output-";
@@ -105,8 +103,8 @@ pub struct Checker {
     /// Something has happened after which a run may fail through no fault of its program.
     pub has_upset: bool,
     pub has_foreign_cancel: bool,
-    /// labq has cancelled a pending worker whose flag may show late, or that was requeued. It may
-    /// then take its own cancel for somebody else's, or for a failure to start.
+    /// labq has cancelled a pending worker that was requeued, and may take that for somebody else's
+    /// cancel.
     pub has_mixup: bool,
     /// The runs that the user has tried to cancel.
     pub cancelled: BTreeSet<LedgerRef>,
@@ -132,49 +130,8 @@ pub struct Checker {
     done_in_search: Option<u32>,
     /// The runs for which something bad has been recorded, even if a power cut took that back.
     set_back: BTreeSet<LedgerRef>,
-}
-
-/// The executions whose files some disks hold.
-#[derive(Default)]
-struct Holdings {
-    results: BTreeSet<usize>,
-    large_files: BTreeSet<usize>,
-    logs: BTreeSet<usize>,
-    /// A result whose output is missing or incomplete.
-    torn_result: Option<String>,
-}
-
-impl Holdings {
-    /// Looks at all files under a top folder, or under any.
-    fn of<'a>(disks: impl IntoIterator<Item = &'a Disk>, top: Option<&str>) -> Self {
-        let mut found = Self::default();
-        for disk in disks {
-            let (mut recorded, mut whole) = (BTreeSet::new(), BTreeSet::new());
-            disk.visit_files(&mut |above, name, content| {
-                if top.is_some_and(|top| above.first() != Some(&top)) {
-                    return;
-                }
-                let number =
-                    |prefix| name.strip_prefix(prefix).and_then(|it| it.parse::<usize>().ok());
-                let is_result = above.contains(&"runs");
-                if name == "output.log" {
-                    found.logs.extend(String::from_utf8_lossy(content).parse::<usize>());
-                } else if name == "run.json" && is_result {
-                    recorded.insert(above.to_vec());
-                } else if content == b"whole" {
-                    found.large_files.extend(number(LARGE));
-                    if is_result && let Some(number) = number(OUTPUT) {
-                        found.results.insert(number);
-                        whole.insert(above[..above.len() - 1].to_vec());
-                    }
-                }
-            });
-            if let Some(torn) = recorded.difference(&whole).next() {
-                found.torn_result = Some(torn.join("/"));
-            }
-        }
-        found
-    }
+    /// The runs that a search has been recorded to have stopped.
+    stopped: BTreeSet<LedgerRef>,
 }
 
 impl Checker {
@@ -237,6 +194,15 @@ impl Checker {
 
     pub fn has_succeeded(&self, pid: Pid) -> bool {
         self.executions.values().any(|it| it.pid == pid && it.has_succeeded)
+    }
+
+    /// Returns a submitted run that is neither done nor stopped by its search.
+    pub fn unfinished_run(&self) -> Option<LedgerRef> {
+        let has_ended = |run: &LedgerRef| {
+            self.stopped.contains(run)
+                || self.executions.values().any(|it| it.run == *run && it.is_published)
+        };
+        self.submitted.keys().copied().find(|run| !has_ended(run))
     }
 
     pub fn note_shown(&mut self, run: LedgerRef, state: State) {
@@ -311,236 +277,6 @@ impl Checker {
             self.accuse(
                 Promise::NothingIsLost,
                 format!("{key:?} of {run:?} is left {state} for no reason"),
-            );
-        }
-    }
-}
-
-impl World {
-    fn holdings(&self) -> Holdings {
-        Holdings::of(self.machines.iter().map(|machine| &machine.disk).chain([&self.drive]), None)
-    }
-
-    pub fn check_submission(&mut self, submission: u32, runs: &[PlannedRun]) {
-        let checker = &mut self.checker;
-        for (index, run) in (0..).zip(runs) {
-            let key = Key::of(run);
-            checker.keys.insert(run.id.clone(), key.clone());
-            if let Some(parent) = run.parent_id().and_then(|id| checker.keys.get(id)).cloned() {
-                if parent.rep != key.rep || !key.params.starts_with(&parent.params) {
-                    checker.accuse(
-                        Promise::StartsWhatIsMissing,
-                        format!("{key:?} comes from {parent:?}"),
-                    );
-                }
-                checker.parents.insert(key.clone(), parent);
-            }
-            if checker.counted(&key).any(|it| it.is_published) {
-                checker.accuse(
-                    Promise::StartsWhatIsMissing,
-                    format!("{key:?} is submitted although it is done"),
-                );
-            } else if checker.counted(&key).any(|it| self.processes[it.pid].is_alive) {
-                checker.accuse(
-                    Promise::StartsWhatIsMissing,
-                    format!("{key:?} is submitted although it runs"),
-                );
-            }
-            checker.submitted.insert(LedgerRef { submission, index }, key);
-        }
-    }
-
-    /// Checks an event that an agent, a worker or a relay records.
-    pub fn check_event(&mut self, submission: u32, event: &Event) {
-        let run = LedgerRef { submission, index: event.run };
-        self.note(|| format!("  records {run:?} {:?}", event.kind));
-        let is_setback = match &event.kind {
-            EventKind::Ended { exit, .. } => !exit.is_success(),
-            EventKind::Cancelled | EventKind::Blocked { .. } | EventKind::Dropped { .. } => true,
-            _ => false,
-        };
-        if matches!(event.kind, EventKind::Started { .. }) {
-            self.checker.begun.insert(run);
-        }
-        if is_setback {
-            self.checker.set_back.insert(run);
-        }
-        let is_running = |it: &Execution| it.run == run && self.processes[it.pid].is_alive;
-        if matches!(event.kind, EventKind::Ended { .. } | EventKind::NeverBegan { .. })
-            && self.checker.executions.values().any(is_running)
-        {
-            self.checker
-                .accuse(Promise::OneAttempt, format!("{run:?} is recorded as ended while it runs"));
-        }
-    }
-
-    /// Checks that an attempt's program may start, with so many checkpoints behind it.
-    pub fn check_start(
-        &mut self,
-        attempt: &Attempt<'_>,
-        number: usize,
-        pid: Pid,
-        epochs: Option<usize>,
-    ) {
-        let run = LedgerRef { submission: attempt.host_submission.number, index: attempt.index };
-        let (key, machine) = (Key::of(&attempt.run), self.me().machine);
-        self.note(|| format!("runs {key:?} of {run:?} as execution {number}, Program {pid}"));
-        if epochs > Some(0) {
-            self.count(Counter::Resumed);
-        }
-        if attempt.run.parent.is_some() {
-            self.count(Counter::ChildStarted);
-        }
-        // A revision is known by the priority that it sets.
-        let revision = attempt.job.priority as u32;
-        let is_escalated = attempt.job.resources.memory != Some(FIRST_MEMORY);
-        for (is_so, counter) in
-            [(revision > 0, Counter::StartedRevised), (is_escalated, Counter::Escalated)]
-        {
-            if is_so {
-                self.count(counter);
-            }
-        }
-        self.check_draw(attempt, &key, run);
-        let checker = &self.checker;
-        let own = || checker.counted(&key).filter(|it| it.run == run);
-        let is_done =
-            |key: &Key| checker.executions.values().any(|it| it.key == *key && it.is_published);
-        let is_undone_input = |(earlier, of): (&LedgerRef, &Key)| {
-            checker.waits_for(&key, of) && *earlier < run && !is_done(of)
-        };
-        let has_used_retries =
-            own().filter(|it| it.has_failed).count() > self.scenario.retries as usize;
-        // A success takes the checkpoint along, and is run again if a power cut makes it doubtful.
-        let has_lost_checkpoint = own().any(|it| it.epochs > epochs)
-            && !own().any(|it| it.has_succeeded || it.is_stopped);
-        let revised = checker.revisions.get(&(run.submission, revision));
-        let is_covered = revised.into_iter().flatten().any(|runs| runs.contains(&run.index));
-        let has_run_out = own().any(|it| it.is_out_of_memory);
-        let complaint = if checker.exempt.contains(&run) {
-            None
-        } else if checker.counted(&key).any(|it| self.is_alive(it.pid)) {
-            Some((Promise::OneAttempt, "has two live attempts"))
-        } else if checker.counted(&key).any(|it| it.is_published) {
-            Some((Promise::OneAttempt, "starts although it is done"))
-        } else if checker.submitted.iter().any(|(other, of)| *of == key && *other > run) {
-            Some((Promise::StartsWhatIsMissing, "starts although a later submission has it"))
-        } else if checker.submitted.iter().any(is_undone_input) {
-            Some((Promise::StartsWhatIsMissing, "starts before what it comes after is done"))
-        } else if checker.shown_ended.contains(&run) && !checker.has_power_cut {
-            Some((Promise::StartsWhatIsMissing, "starts although it was shown as ended"))
-        } else if has_used_retries && !checker.has_upset {
-            Some((Promise::StartsWhatIsMissing, "starts although it has used up its retries"))
-        } else if revision > 0 && !is_covered {
-            Some((Promise::StartsWhatIsMissing, "starts with the settings of other runs"))
-        } else if checker.heard.get(&run).is_some_and(|&heard| heard > revision) {
-            Some((Promise::StartsWhatIsMissing, "starts with settings that have been revised"))
-        } else if is_escalated != has_run_out && !checker.has_upset {
-            Some((Promise::StartsWhatIsMissing, "starts with the wrong value of `memory`"))
-        } else if has_lost_checkpoint {
-            Some((Promise::NothingIsLost, "starts without its last checkpoint"))
-        } else {
-            None
-        };
-        if let Some((promise, what)) = complaint {
-            self.checker.accuse(promise, format!("{key:?} of {run:?} {what}"));
-        }
-        let execution = Execution {
-            key,
-            run,
-            params: attempt.run.params.clone(),
-            pid,
-            machine,
-            epochs,
-            has_failed: false,
-            is_out_of_memory: false,
-            has_succeeded: false,
-            is_stopped: false,
-            is_published: false,
-            is_confirmed: false,
-            has_torn_log: false,
-        };
-        self.checker.executions.insert(number, execution);
-    }
-
-    /// Returns the executions whose whole logs are on a machine's own disk or on the drive.
-    pub fn logs_in_reach(&self, machine: MachineId) -> BTreeSet<usize> {
-        Holdings::of([&self.machines[machine].disk, &self.drive], None).logs
-    }
-
-    /// Excuses what a machine's own programs had not yet flushed, and then checks all files.
-    /// `logs_before` is what [`Self::logs_in_reach`] said before the cut.
-    pub fn check_after_power_cut(&mut self, machine: MachineId, logs_before: &BTreeSet<usize>) {
-        let logs_after = self.logs_in_reach(machine);
-        let (holdings, ledger) = (self.holdings(), self.scenario.project().join(".labq/ledger"));
-        self.checker.has_power_cut = true;
-        for (number, execution) in &mut self.checker.executions {
-            if execution.machine == machine {
-                execution.is_published &=
-                    execution.is_confirmed || holdings.results.contains(number);
-                execution.has_torn_log |=
-                    logs_before.contains(number) && !logs_after.contains(number);
-            }
-        }
-        // Nobody has been told of an entry that was not flushed, so it may go.
-        if self.scenario.target != TargetKind::SharedStore {
-            let disk = &mut self.machines[LAPTOP].disk;
-            let mut has_entry =
-                |number: u32| disk.find(&ledger.join(format!("{number:06}")), None).is_ok();
-            self.checker.submitted.retain(|run, _| has_entry(run.submission));
-        }
-        self.check_files();
-    }
-
-    /// Checks that no result is torn, and that no result or log is lost.
-    pub fn check_files(&mut self) {
-        let (holdings, checker) = (self.holdings(), &mut self.checker);
-        if let Some(torn) = &holdings.torn_result {
-            checker
-                .accuse(Promise::NothingIsLost, format!("the result in {torn} lacks its output"));
-        }
-        let loss = checker.executions.iter().find_map(|(number, it)| {
-            let has_result =
-                holdings.results.contains(number) && holdings.large_files.contains(number);
-            if it.is_published && !checker.exempt.contains(&it.run) && !has_result {
-                return Some(format!("the result of {:?}, execution {number}, is lost", it.key));
-            }
-            let has_log = it.has_torn_log || holdings.logs.contains(number);
-            (!has_log).then(|| format!("the log of {:?}, execution {number}, is lost", it.key))
-        });
-        if let Some(loss) = loss {
-            checker.accuse(Promise::NothingIsLost, loss);
-        }
-    }
-
-    /// Checks that the project has every result and log, once `labq run` finds nothing more to do.
-    pub fn check_end(&mut self) {
-        self.check_files();
-        let scenario = self.scenario;
-        let home = match scenario.target {
-            TargetKind::SharedStore => Holdings::of([&self.drive], None),
-            _ => Holdings::of([&self.machines[LAPTOP].disk], Some("project")),
-        };
-        let checker = &mut self.checker;
-        let is_home = |number| home.results.contains(number) && home.large_files.contains(number);
-        let done = checker.executions.iter().filter(|(number, _)| is_home(*number));
-        let done: BTreeSet<&Key> = done.map(|(_, it)| &it.key).collect();
-        let asked = checker.done_in_search.unwrap_or(scenario.runs());
-        if done.len() != asked as usize {
-            let what =
-                format!("repeating `run` brings the results {done:?}, and {asked} were asked for");
-            return checker.accuse(Promise::StartsWhatIsMissing, what);
-        }
-        let is_live_or_unfetched =
-            |it: &Execution| !it.has_torn_log && !checker.exempt.contains(&it.run);
-        let away = checker
-            .executions
-            .iter()
-            .find(|(number, it)| is_live_or_unfetched(it) && !home.logs.contains(number));
-        if let Some((number, _)) = away {
-            checker.accuse(
-                Promise::NothingIsLost,
-                format!("the log of execution {number} is never downloaded"),
             );
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use labq_core::submission::Submission;
-use labq_engine::agent::Agent;
+use labq_engine::agent::{Agent, CHORES_EVERY};
 use labq_engine::agent_client::{AgentSocket, Answer, Caller, PendingCall};
 use labq_engine::messages::{AgentReport, AgentRequest};
 use labq_engine::ports::Supervisors;
@@ -13,9 +13,13 @@ use labq_engine::submitter::{Submitter, Variables};
 use labq_store::Result;
 
 use super::{Fake, home, ports};
-use crate::world::{self, Kind, Pid, step};
+use crate::coverage::Counter;
+use crate::scenario::MachineId;
+use crate::world::{self, Kind, Pid, Process, step};
 
 const IDLE_EXIT: Duration = Duration::from_secs(2);
+const BOOT_PATIENCE: Duration = Duration::from_secs(10);
+const CRON_CYCLE: Duration = Duration::from_millis(500);
 
 /// A call to an agent.
 struct Connection {
@@ -33,14 +37,37 @@ pub fn reset() {
     CONNECTIONS.take();
 }
 
+pub fn agent_of(machine: MachineId) -> Option<Pid> {
+    let is_agent = |it: &Process| it.kind == Kind::Agent && it.machine == machine;
+    world::with(|world| world.living(is_agent).first().copied())
+}
+
+/// Starts a host's cron, which starts the agent after each reboot if it has been asked to.
+pub fn start_cron(host: MachineId) {
+    world::spawn(Kind::Outsider, host, move || {
+        let mut last_boot = 0;
+        loop {
+            world::sleep(CRON_CYCLE);
+            let is_due = world::with(|world| {
+                let machine = &world.machines[host];
+                world.now >= machine.off_until
+                    && std::mem::replace(&mut last_boot, machine.boot) != machine.boot
+                    && machine.starts_agent_at_boot
+            });
+            if is_due && agent_of(host).is_none() {
+                world::with(|world| world.count(Counter::StartedAtBoot));
+                world::spawn(Kind::Agent, host, || serve(BOOT_PATIENCE));
+            }
+        }
+    });
+}
+
 impl AgentSocket for Fake {
     fn send(&self, request: &AgentRequest) -> Result<Box<dyn PendingCall>> {
         step("call", Path::new("the agent"))?;
         let (client, machine) = world::with(|world| (world.current, world.me().machine));
-        let running =
-            world::with(|world| world.living(|it| it.kind == Kind::Agent && it.machine == machine));
-        let agent =
-            running.first().copied().unwrap_or_else(|| world::spawn(Kind::Agent, machine, serve));
+        let agent = agent_of(machine)
+            .unwrap_or_else(|| world::spawn(Kind::Agent, machine, || serve(IDLE_EXIT)));
         world::with(|world| world.wake(agent));
         CONNECTIONS.with_borrow_mut(|all| {
             all.push(Connection { client, agent, request: request.clone(), report: None });
@@ -52,9 +79,10 @@ impl AgentSocket for Fake {
         Caller::default()
     }
 
-    fn prepare_spool(&self, _: &Submission, _: Option<Variables>) -> Result<Submitter> {
+    fn prepare_spool(&self, _: &Submission, variables: Option<Variables>) -> Result<Submitter> {
         ports().fs().create_dir_all(&home().spool())?;
-        Ok(Submitter::default())
+        let names = variables.into_iter().flatten().flat_map(|(name, _)| name.into_string());
+        Ok(Submitter { secret_names: names.collect(), ..Submitter::default() })
     }
 }
 
@@ -83,14 +111,14 @@ impl PendingCall for Pending {
     }
 }
 
-/// Does for the real agent what `labq-node` does with real sockets.
-fn serve() {
+/// Does for the real agent what `labq-node` does with real sockets. It waits so long for its first work.
+fn serve(patience: Duration) {
     let me = world::with(|world| world.current);
     let mut agent = Agent::new(ports(), home(), &Fake, Box::new(Fake));
     let (mut next, mut open) = (0, Vec::new());
-    let mut idle_exit = ports().deadline(IDLE_EXIT);
+    let mut idle_exit = ports().deadline(patience);
     while !idle_exit.has_passed() {
-        Fake.wait(agent.pause().unwrap_or(idle_exit.time_left()));
+        Fake.wait(agent.pause().unwrap_or(CHORES_EVERY.min(idle_exit.time_left())));
         agent.handle_supervisor_events();
         while let Some((to, request)) =
             CONNECTIONS.with_borrow(|all| all.get(next).map(|it| (it.agent, it.request.clone())))

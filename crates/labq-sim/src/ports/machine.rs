@@ -154,6 +154,15 @@ impl Machine for Fake {
 
     fn keep_private(&self, _: &HostSetup, _: SharedFs) {}
 
+    fn start_agent_at_boot(&self, is_wanted: bool) {
+        if step("crontab", Path::new("")).is_ok() {
+            world::with(|world| {
+                let machine = world.me().machine;
+                world.machines[machine].starts_agent_at_boot = is_wanted && world.scenario.has_cron;
+            });
+        }
+    }
+
     fn copy_binary(&self, _: &Path) -> Result<()> {
         Ok(())
     }

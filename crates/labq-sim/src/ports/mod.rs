@@ -1,6 +1,6 @@
 //! The engine's ports, filled with the simulated world.
 
-mod agent;
+pub mod agent;
 mod file;
 mod file_system;
 mod machine;

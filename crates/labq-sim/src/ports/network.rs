@@ -128,7 +128,8 @@ impl Channel for FakeChannel {
 
 impl RelayHost for Fake {
     fn variables(&mut self, _: &HostSettings) -> Result<Variables> {
-        Ok(Variables::new())
+        let has_secret = world::with(|world| world.scenario.has_secret);
+        Ok(has_secret.then(|| ("SECRET".into(), "value".into())).into_iter().collect())
     }
 
     fn scheduler(&mut self, _: Option<&str>, _: &Vars) -> Result<Box<dyn Scheduler>> {

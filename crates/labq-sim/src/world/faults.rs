@@ -108,7 +108,7 @@ impl World {
         }
     }
 
-    fn cut_power(&mut self, machine: MachineId) {
+    pub fn cut_power(&mut self, machine: MachineId) {
         self.note(|| format!("POWER CUT of {}", crate::scenario::NAMES[machine]));
         self.count(match machine {
             LAPTOP => Counter::LaptopPowerCut,

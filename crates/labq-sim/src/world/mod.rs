@@ -60,6 +60,7 @@ pub struct Machine {
     /// How many times it has been restarted.
     pub boot: u32,
     pub off_until: Duration,
+    pub starts_agent_at_boot: bool,
     /// It runs, and cannot be reached until then.
     pub cut_off_until: Duration,
     /// How many seconds its wall clock is ahead.

@@ -48,10 +48,15 @@ pub const LAB: Section = Section { required: Some("hosts"), ..section(
     key("groups", Named(&TEXTS),
         "Names for some of the hosts, as in `{ old = [\"hoff\"] }`, for `--on lab:old`"),
     key("host", Named(&Table(&HOST)), "What differs on each host"),
-], ACCESS, DISKS, BUDGET])};
+], ACCESS, DISKS, BUDGET, &[CRON]])};
 
 pub const HOST: Section =
-    section("One lab machine", "[targets.NAME.host.HOST]", &[ACCESS, DISKS, BUDGET]);
+    section("One lab machine", "[targets.NAME.host.HOST]", &[ACCESS, DISKS, BUDGET, &[CRON]]);
+
+const CRON: Key =
+    key("cron", Flag, "`false` keeps labq out of your crontab, so runs wait after a reboot")
+        .or("`true`")
+        .see("lab.md#after-a-reboot");
 
 #[rustfmt::skip]
 const ACCESS: &[Key] = &[

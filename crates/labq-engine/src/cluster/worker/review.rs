@@ -1,6 +1,6 @@
 //! Whether a worker goes on taking runs, after failures on its node and elsewhere.
 
-use labq_core::health::is_recent;
+use labq_core::health::{Standing, is_recent};
 use labq_core::run::State;
 use labq_store::Result;
 
@@ -48,7 +48,10 @@ impl Worker<'_> {
         let may_be_node =
             is_next_retry && !health.has_succeeded(node) && health.has_hope_beside(node);
         let may_be_first = health.has_just_begun_failing(node, now) && self.has_colleagues();
-        if health.standing(node, |_| true).room() == 0 {
+        let standing = health.standing(node, now, |_| true);
+        if standing == Standing::Doubted && health.has_just_failed(node, now) {
+            self.verdict = Verdict::Wait;
+        } else if standing.room() == 0 {
             log::warn!("runs keep failing on {node} and not elsewhere, so this job takes no more");
             (self.verdict, self.needs_successors) = (Verdict::Leave, true);
         } else if may_be_node || may_be_first {
