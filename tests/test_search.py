@@ -132,6 +132,7 @@ def test_failed_and_diverged_runs_are_bad_and_are_not_tried_again(lab):
     """)
     said = lab.labq("run", code=1).stderr
     assert "has only 4 configurations" in said and "To retry" not in said
+    assert said.count("it diverged") == lab.labq("status").stdout.count("it diverged") == 1
     assert sorted(str(params["x"]) for params in drawn(lab)) == ["1", "2", "NaN", "fails"]
     assert "3 done, 1 failed" in lab.labq("run").stderr
     assert [run["attempts"] for run in lab.runs().values()] == [1] * 4
@@ -150,6 +151,8 @@ def test_a_metric_that_never_appears_ends_the_search_with_the_names_that_did(lab
         retries = 2
     """
     lab.describe(toml.replace("NAME", "val_loss"))
+    said = lab.labq("run", "--trial", code=1).stderr
+    assert "has reported no `val_loss`" in said and "such as `valid_loss`" in said
     said = lab.labq("run", "-j1", code=1).stderr
     assert "has reported `val_loss`" in said and "accuracy, valid_loss" in said
     assert lab.states() == ["done"] * 3 + ["blocked"] * 4
@@ -286,6 +289,9 @@ def test_the_winners_of_a_search_are_confirmed_once_it_has_ended(lab):
     describe(lab, "budget = 6, stop_early = true", more=later)
     assert "waits for the winners" in lab.labq("run", "--detach").stderr
     lab.labq("wait")
+    lab.labq("run", "--name", "other", "--", "true")
+    assert "confirm has not started" in lab.labq("status", "tune").stderr
+    assert "confirm has not started" not in lab.labq("status", "other").stderr
     lab.labq("run")
     best = min(drawn(lab), key=final_loss)
     assert [run["params"] for run in lab.runs("confirm").values()] == [best] * 2
@@ -324,3 +330,39 @@ def test_a_search_gets_past_its_first_failures_and_retries_what_ran_out_of_time(
     (lab.marks / "hold-1").unlink()
     lab.labq("run", "--time", "10m")
     assert lab.states() == ["done"] * 4
+
+
+def test_a_stopped_run_that_is_named_gets_advice_that_finishes_it(lab):
+    describe(lab, "budget = 6, stop_early = true")
+    lab.labq("run", "-j1")
+    stopped, before = next(it for it in lab.runs().items() if it[1]["state"] == "stopped")
+    said = lab.labq("run", stopped).stderr
+    assert "`stop_early = false`, and add `--rerun all`" in said and "budget" not in said
+    describe(lab, "budget = 6, stop_early = false")
+    lab.labq("run", stopped, "--rerun", "all")
+    after = lab.runs()[stopped]
+    assert (after["state"], after["params"]) == ("done", before["params"])
+
+
+def test_the_advice_to_rerun_a_changed_search_covers_just_the_runs_in_its_space(lab):
+    describe(lab, "budget = 4", space="x = [0.1, 0.2], kind = ['a', 'b']")
+    lab.labq("run")
+    describe(lab, "budget = 2, method = 'random', seed = 7", space="x = [0.1, 0.2], kind = ['a']")
+    assert "--rerun stale" not in lab.labq("run").stderr
+
+    lab.write("train.sh", (lab.root / "train.sh").read_text() + "true\n")
+    said = lab.labq("run").stderr
+    assert "2 finished runs made with" in said and "`--rerun stale`" in said
+    assert "`budget`" not in said
+    assert "starting 2 runs" in lab.labq("run", "--rerun", "stale").stderr
+    assert [line.split()[3] for line in lab.marked("started")[4:]] == ["a", "a"]
+    assert "--rerun stale" not in lab.labq("run").stderr
+
+
+def test_runs_with_other_defaults_are_not_pooled_by_parameter(lab):
+    for epochs, budget in [(1, 3), (2, 2)]:
+        describe(lab, f"budget = {budget}", more=f"defaults.epochs = {epochs}")
+        lab.labq("run")
+    assert "of the runs with epochs=2" in lab.labq("results").stdout
+    (search,) = lab.json("results")["searches"]
+    assert [run["params"]["epochs"] for run in search["runs"]] == [2, 2]

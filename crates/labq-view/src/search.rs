@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::chart::{Chart, Line, Mark, Point};
 use crate::number::{Style, as_number};
-use crate::study::{Group, Study, compare};
+use crate::study::{Configuration, Group, Study, compare};
 
 /// A parameter with more numbers than this is summarised in so many ranges.
 const MAX_LEVELS: usize = 4;
@@ -46,6 +46,8 @@ pub struct Course<'a> {
     metric: &'a str,
     goal: Option<Goal>,
     runs: Vec<Visit<'a>>,
+    /// The values outside the space that all of its runs have, and that others of the job lack.
+    pub fixed: Params,
 }
 
 /// One run of a course.
@@ -90,12 +92,31 @@ impl<'a> Course<'a> {
             let params = &configuration.params;
             runs.push(Visit { id: &run.id, params, state: run.state, value, best });
         }
-        Self { study, metric, goal, runs }
+        Self { study, metric, goal, runs, fixed: Params::default() }
     }
 
-    /// Follows the metric of the job's search, if it has one.
+    /// Follows the metric of the job's search, if it has one. Runs with other values outside the
+    /// space than the newest has belong to another search, and are left out.
     pub fn of_search(study: &'a Study, groups: &[Group<'a>]) -> Option<Self> {
-        Some(Self::new(study, groups, &study.search.as_ref()?.metric))
+        let SearchOutline { metric, parameters } = study.search.as_ref()?;
+        let mut outside = study.varying();
+        outside.retain(|name| parameters.iter().all(|(searched, _)| searched != name));
+        let fixed_of = |configuration: &Configuration| {
+            let mut fixed = configuration.params.clone();
+            fixed.retain(|name| outside.contains(&name));
+            fixed
+        };
+        let begun =
+            groups.iter().flat_map(Group::members).filter(|(_, run)| !run.curves.is_empty());
+        let newest = begun.max_by_key(|(configuration, run)| (run.version, configuration.number));
+        let Some((newest, _)) = newest.filter(|_| study.configurations.len() > 1) else {
+            return Some(Self::new(study, groups, metric));
+        };
+        let (fixed, mut groups) = (fixed_of(newest), groups.to_vec());
+        for group in &mut groups {
+            group.configurations.retain(|it| fixed_of(it).identity() == fixed.identity());
+        }
+        Some(Self { fixed, ..Self::new(study, &groups, metric) })
     }
 
     pub fn metric(&self) -> &str {

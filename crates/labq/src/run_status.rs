@@ -95,28 +95,18 @@ pub fn with_staleness<'a>(
 
 /// Returns the hosts that are set aside for the jobs of these runs.
 pub fn set_aside(project_state: &ProjectState, shown: &[RunWithStaleness<'_>]) -> Vec<SetAside> {
-    let sweep_of =
-        |found: &RunRef<'_>| Some((found.run.ledger_ref()?.submission, found.job.to_owned()));
     let troubled = shown.iter().filter(|(found, _)| found.run.progress.errors().next().is_some());
-    let troubled: BTreeSet<_> = troubled.filter_map(|(found, _)| sweep_of(found)).collect();
-    let mut runs = Vec::new();
-    for (number, job) in &troubled {
-        let of_job = project_state.inventory.runs_of(job);
-        let own =
-            of_job.filter(|it| it.run.ledger_ref().is_some_and(|it| it.submission == *number));
-        runs.extend(own.map(|found| (*number, found.id(), &found.run.progress)));
-    }
-    SetAside::among(runs.iter().map(|(number, id, progress)| (*number, id, *progress)))
+    let jobs: BTreeSet<&str> = troubled.map(|(found, _)| found.job).collect();
+    jobs.iter().flat_map(|job| SetAside::for_job(&project_state.inventory, job)).collect()
 }
 
-/// Names the jobs that take the winners of a job with runs, and have none of their own yet.
-pub fn mention_unpicked_winners(project_state: &ProjectState) {
+/// Names the jobs that take the winners of some of these runs, and have no runs of their own yet.
+pub fn mention_unpicked_winners(project_state: &ProjectState, shown: &[RunRef<'_>]) {
     let Ok(project) = Project::at(project_state.store.root().to_owned()) else { return };
-    let runs = |job: &str| project_state.inventory.runs_of(job);
     for sweep in project.config.sweeps.iter().filter(|sweep| sweep.best.is_some()) {
         if let (name, Some(from)) = (&sweep.job.name, &sweep.job.from)
-            && runs(name).next().is_none()
-            && runs(from).any(|found| !found.run.state().is_unsuccessful())
+            && project_state.inventory.runs_of(name).next().is_none()
+            && shown.iter().any(|found| found.job == from && !found.run.state().is_unsuccessful())
         {
             ui::say(format_args!(
                 "{name} has not started: once {from} has ended, `labq run {name}` runs its winners."

@@ -143,10 +143,13 @@ impl Searcher {
             ExitKind::Error | ExitKind::Timeout => Outcome::Failed,
             _ => Outcome::Running,
         };
+        let metric = printable(&state.search.metric);
         if exit.is_success() && state.own.length == 0 {
             let advice = state.search.advice_on_metric(&[&state.own]);
-            let metric = printable(&state.search.metric);
             exit.warning.get_or_insert(format!("a run has reported no `{metric}`; {advice}"));
+        } else if exit.is_success() && state.own.last.is_none() {
+            let cause = format!("it diverged, with `{metric}` NaN or infinite, and counts as bad");
+            exit.cause.get_or_insert(cause);
         }
         state.write();
     }

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use labq_core::inventory::{Configuration, Inventory, Run, RunRef, UnknownReason};
+use labq_core::job::Job;
 use labq_core::run::{Event, LedgerRef, RunId, State};
 use labq_core::select::Selector;
 use labq_core::submission::{Removed, Submission};
@@ -151,6 +152,11 @@ impl ProjectState {
 
     pub fn submission_of(&self, run: &Run) -> Option<&Submission> {
         self.submissions.get(&run.ledger_ref()?.submission).map(Box::as_ref)
+    }
+
+    /// Returns a run's job as that was last submitted.
+    pub fn job_of(&self, run: &Run) -> Option<&Job> {
+        self.submission_of(run)?.job_of(run.ledger_ref()?.index)
     }
 
     /// Returns the folder of a finished run, or else of its latest attempt. A result that has yet

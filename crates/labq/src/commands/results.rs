@@ -276,8 +276,13 @@ fn tables_of<'a>(study: &'a Study, asked: &'a [Vec<String>]) -> Vec<Vec<&'a str>
 fn by_parameter(comparison: &Comparison, courses: &[Course<'_>]) -> String {
     let Summary { job, metric, .. } = comparison.first();
     let own = courses.iter().find(|it| it.study.job == *job && it.metric() == metric);
-    let Some((header, rows)) = own.map(Course::by_parameter) else { return String::new() };
-    format!("\n\n{}\n{}", ui::dim("By parameter, at the last step"), ui::table(&header, rows))
+    let Some(course) = own else { return String::new() };
+    let (header, rows) = course.by_parameter();
+    let mut title = "By parameter, at the last step".to_owned();
+    if course.fixed.names().next().is_some() {
+        title += &printable(&format!(", of the runs with {}", course.fixed));
+    }
+    format!("\n\n{}\n{}", ui::dim(title), ui::table(&header, rows))
 }
 
 /// Renders a table for the terminal, with its figures aligned on the right.

@@ -134,7 +134,8 @@ impl Args {
         if let Some((id, causes)) = hints.first_key_value() {
             ui::hint(id, causes);
         }
-        run_status::mention_unpicked_winners(project_state);
+        let shown: Vec<_> = runs.iter().map(|&(found, _)| found).collect();
+        run_status::mention_unpicked_winners(project_state, &shown);
         warn_of_purge(project_state);
         left_on_host::report(project_state, runs.iter().map(|&(found, _)| found));
         for wait in waiting {
@@ -259,9 +260,7 @@ fn summary(project_state: &ProjectState, runs: &[RunWithStaleness<'_>]) -> Strin
     if !bad.is_empty() {
         line += &format!("; partial, without {}", count(bad.len(), "bad file"));
     }
-    let submitted = runs.iter().find_map(|(found, _)| {
-        project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index)
-    });
+    let submitted = runs.iter().find_map(|(found, _)| project_state.job_of(found.run));
     // The generated name of such a job says nothing, so its command is shown.
     if job.starts_with(COMMAND_PREFIX)
         && let Some(submitted) = submitted

@@ -41,7 +41,7 @@ impl Args {
             mention_offline_logs(ended.iter(), &workspace.store);
         }
         let outcome = follow(workspace, live, Show::Progress)?.conclude(&workspace.store);
-        run_status::mention_unpicked_winners(project_state);
+        run_status::mention_unpicked_winners(project_state, &runs);
         let ended = runs.iter().filter(|found| !found.run.awaits_download);
         let is_partial = bad_inputs::report(ended.map(|found| (found.id(), &found.run.progress)));
         let outcome =

@@ -196,8 +196,7 @@ fn upstream(
     found: &RunRef<'_>,
     has_state: fn(State) -> bool,
 ) -> Vec<RunId> {
-    let job = || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
-    let earlier = job().into_iter().flat_map(|job| &job.after);
+    let earlier = project_state.job_of(found.run).into_iter().flat_map(|job| &job.after);
     let runs = earlier.flat_map(|name| project_state.inventory.runs_of(name));
     runs.filter(|other| has_state(other.run.state())).map(|other| other.id()).collect()
 }

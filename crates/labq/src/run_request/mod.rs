@@ -6,6 +6,7 @@ mod params;
 mod report;
 mod stage_order;
 mod stages;
+mod trial;
 
 pub use options::RunOptions;
 pub use report::RunReport;

@@ -11,6 +11,7 @@ use labq_core::text::first_few;
 use super::options::RunOptions;
 use super::report::RunReport;
 use super::stage_order::{self, Stage};
+use super::trial;
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow_until};
 use crate::project::{CodeSource, Project};
@@ -117,6 +118,9 @@ impl RunOptions {
             if progress.is_moving {
                 self.submit_due(project, workspace, &mut progress, has_stages)?;
             }
+        }
+        if self.trial && outcome == Outcome::Success {
+            outcome = trial::check_metrics(workspace, jobs, &progress.tracked)?;
         }
         progress.report_rest();
         if self.detach && !progress.tracked.is_empty() {

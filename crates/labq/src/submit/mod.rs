@@ -163,7 +163,8 @@ impl SubmitRequest<'_> {
                 } else if self.is_one_of_several {
                     report::starting(&project_state, &submit_plan, redo);
                 } else {
-                    report::nothing_to_start(&project_state, &submit_plan, add, redo);
+                    let names_runs = self.parts.iter().any(|part| !part.only.is_empty());
+                    report::nothing_to_start(&project_state, &submit_plan, names_runs, add, redo);
                 }
                 return Ok(self.submitted(&project_state, &submit_plan, None));
             }

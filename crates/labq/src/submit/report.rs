@@ -189,10 +189,11 @@ pub fn resuming(resuming: &Resuming<'_>) {
     }
 }
 
-/// Prints why no run starts, and how to run more.
+/// Prints why no run starts, and how to run more. `names_runs` says that only some runs were asked for.
 pub fn nothing_to_start(
     project_state: &ProjectState,
     submit_plan: &SubmitPlan,
+    names_runs: bool,
     how_to_add: &str,
     how_to_redo: &str,
 ) {
@@ -211,13 +212,22 @@ pub fn nothing_to_start(
     let jobs: Vec<String> = submit_plan.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
     let is_search = submit_plan.jobs.iter().all(|planned| planned.job.search.is_some());
-    let how_to_add = if is_search { "raise the search's `budget`" } else { how_to_add };
+    let existing = || submit_plan.jobs.iter().flat_map(|planned| planned.existing(project_state));
+    let advice = match existing().find(|found| found.run.state() == State::Stopped) {
+        Some(found) if names_runs => format!(
+            "The search has stopped {} early. To run it to its end, set `stop_early = false`, and \
+             add `--rerun all`.",
+            found.id()
+        ),
+        _ if names_runs => "To do finished runs again, add `--rerun all`.".to_owned(),
+        _ if is_search => "To run more, raise the search's `budget`.".to_owned(),
+        _ => format!("To run more, {how_to_add}."),
+    };
     // For stale runs, the warning below has the cheaper advice.
     if submit_plan.jobs.iter().all(|planned| planned.stale.is_empty()) {
-        ui::say(format_args!("To run more, {how_to_add}."));
+        ui::say(advice);
     }
-    let mut existing = submit_plan.jobs.iter().flat_map(|planned| planned.existing(project_state));
-    if existing.any(|found| found.run.state() == State::Queued) {
+    if existing().any(|found| found.run.state() == State::Queued) {
         ui::say("To send queued runs elsewhere, first `labq cancel --state queued`.");
     }
     mention_stale(submit_plan, how_to_redo);

@@ -110,24 +110,22 @@ pub(super) struct Excuses<'a> {
 
 impl<'a> Excuses<'a> {
     pub fn of(project_state: &'a ProjectState, job: &'a Job) -> Self {
-        let runs = project_state.inventory.runs_of(&job.name);
-        let runs: Vec<_> = runs
-            .filter_map(|it| Some((it.run.ledger_ref()?.submission, it.id(), &it.run.progress)))
-            .collect();
-        let bad_hosts = SetAside::among(runs.iter().map(|(number, id, it)| (*number, id, *it)));
-        Self { project_state, job, bad_hosts }
+        Self {
+            project_state,
+            job,
+            bad_hosts: SetAside::for_job(&project_state.inventory, &job.name),
+        }
     }
 
     /// Whether a run failed only on a bad host, or ran out of what the job now has more of.
     pub fn cover(&self, run: &Run) -> bool {
         let on_bad_hosts = self.bad_hosts.iter().filter_map(|it| run.progress.error_on(&it.host));
-        let then = || self.project_state.submission_of(run)?.job_of(run.ledger_ref()?.index);
-        let lacked_resources =
-            run.progress.exit.as_ref().zip(then()).is_some_and(|(exit, then)| {
-                let has_changed = |key| self.job.changes_since(then).iter().any(|it| it.key == key);
-                (exit.kind == ExitKind::Timeout && has_changed("time"))
-                    || (exit.is_out_of_memory && has_changed("memory"))
-            });
+        let then = self.project_state.job_of(run);
+        let lacked_resources = run.progress.exit.as_ref().zip(then).is_some_and(|(exit, then)| {
+            let has_changed = |key| self.job.changes_since(then).iter().any(|it| it.key == key);
+            (exit.kind == ExitKind::Timeout && has_changed("time"))
+                || (exit.is_out_of_memory && has_changed("memory"))
+        });
         lacked_resources || (1..=on_bad_hosts.count()).contains(&run.progress.errors().count())
     }
 }
@@ -154,8 +152,8 @@ type LatestUpdates = BTreeMap<u32, BTreeMap<u32, Update>>;
 
 /// Whether a run belongs to a search whose observations mean the same as this one's.
 fn observes_alike(project_state: &ProjectState, search: &Search, found: &RunRef<'_>) -> bool {
-    let job = || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
-    job().and_then(|job| job.search.as_ref()).is_some_and(|then| then.observes_like(search))
+    let then = project_state.job_of(found.run).and_then(|job| job.search.as_ref());
+    then.is_some_and(|then| then.observes_like(search))
 }
 
 /// Returns what the search log has of a run. Unlike its metrics, that does not depend on how
