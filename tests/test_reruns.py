@@ -1,6 +1,7 @@
 """A run that is done again finds nothing of the run that it replaces."""
 
 import re
+import tempfile
 
 import pytest
 from harness import GATED, below
@@ -260,9 +261,9 @@ def test_what_the_user_adds_to_data_during_a_run_stays(lab):
         lab.write(f"data/{name}", "2")
     lab.open_gate()
     lab.labq("wait")
+    said = lab.refusal("run", "--rerun", "stale")
     for name in ("pretrained.pt", "scans/1.nii"):
-        said = lab.refusal("run", "--rerun", "stale")
-        assert name in said and "`touch` it" in said
+        assert name in said and "`touch`" in said
         (lab.root / "data" / name).touch()
     lab.labq("run", "--rerun", "stale")
     assert [(lab.root / "data" / name).read_text() for name in added] == ["2"] * len(added)
@@ -400,3 +401,42 @@ def test_a_cache_whose_path_a_library_chooses_does_not_reach_a_new_run(bed, user
     # The downloads and the stale run's own files are no hindrance, and stay.
     assert "Moved" not in user.labq(*user.run, "-p", "n=2").stderr
     assert rates(user) == ["0.01", "1e-6"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_asked"),
+    [
+        ("memo/joblib/f/3f1a09c2778b41e6a5d0c9e2417b8d55/output.pkl", True),
+        ("processed/data.pt", True),
+        ("tokens_100000.pkl", True),
+        ("split_rep0_version2.pkl", True),
+        ("$(date +%F_%H-%M-%S).pt", False),
+        ("model_$(date +%s).pt", False),
+        ("$LABQ_RUN/model.pt", False),
+    ],
+)
+def test_only_a_name_that_no_other_run_has_shows_a_file_to_be_no_cache(lab, name, is_asked):
+    library = lab.folder / "library.sh"
+    library.write_text(f"file=$1/{name}; mkdir -p $(dirname $file); echo $2 > $file")
+    lab.write("train.sh", f"sh {library} $1 0.01 data.pt")
+    lab.describe("""
+        data.sets = { path = "sets", writable = true }
+        jobs.train.command = "sh train.sh {data.sets} {n}"
+    """)
+    lab.labq("run", "-p", "n=1")
+    change_rate(lab)
+    said = lab.labq("run", "-p", "n=2", code=None).stderr
+    assert ("appeared under" in said or "Moved" in said) == is_asked
+
+
+@pytest.mark.parametrize("cache", ["{folder}/features.pkl", "~/.cache/mine/features.pkl"])
+def test_a_cache_among_temporary_files_goes_too(lab, cache):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        cache = cache.format(folder=folder)
+        lab.write("train.sh", f"mkdir -p ~/.cache/mine\n{ONCE}".replace("$1", cache))
+        lab.describe("jobs.train.command = 'sh train.sh'")
+        lab.labq("run")
+        assert "stale" not in lab.labq("status").stdout
+        change_rate(lab)
+        lab.labq("run", "--rerun", "stale")
+    assert rates(lab) == ["1e-6"]

@@ -96,8 +96,12 @@ pub fn due(jobs: &[&Job], runs: &[&PlannedRun], has_gpus: bool, purpose: Provisi
         if is_check || job.needs_provisioning() || needs_torch || !dropped.is_empty() {
             due.jobs.push(job.clone());
         }
-        due.torch_of.extend(needs_torch.then(|| job.name.clone()));
-        due.dropped_options.extend((!dropped.is_empty()).then(|| (job.name.clone(), dropped)));
+        if needs_torch {
+            due.torch_of.push(job.name.clone());
+        }
+        if !dropped.is_empty() {
+            due.dropped_options.insert(job.name.clone(), dropped);
+        }
     }
     due
 }

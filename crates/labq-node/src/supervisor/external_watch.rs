@@ -17,8 +17,8 @@ use labq_store::fingerprints::external::ExternalListing;
 use crate::environment::Environment;
 use crate::machine;
 
-/// The folders of the system and of temporary files, which hold nobody's data.
-const SYSTEM_FOLDERS: [&str; 17] = [
+/// The folders of the system, which hold nobody's data.
+const SYSTEM_FOLDERS: [&str; 15] = [
     "/bin",
     "/cvmfs",
     "/dev",
@@ -30,13 +30,13 @@ const SYSTEM_FOLDERS: [&str; 17] = [
     "/run",
     "/sbin",
     "/sys",
-    "/tmp",
     "/usr",
     "/var/folders",
     "/var/log",
     "/var/run",
-    "/var/tmp",
 ];
+
+const TEMPORARY_FOLDERS: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
@@ -64,11 +64,12 @@ struct Listed {
 }
 
 impl Listed {
-    fn take(store: &Store, path: &Path, kind: ExternalKind) -> Self {
+    fn take(store: &Store, name: &str, path: &Path, kind: ExternalKind) -> Self {
         let began = Instant::now();
         let listing = ExternalListing::take(path, kind);
         let pause: Duration = began.elapsed() * KEPT_FACTOR;
-        Self { hashes: listing.hashes(store), listing, kept_until: Instant::now() + pause }
+        let hashes = if is_scratch(name, kind) { None } else { listing.hashes(store) };
+        Self { hashes, listing, kept_until: Instant::now() + pause }
     }
 }
 
@@ -101,6 +102,7 @@ impl ExternalWatch {
             variables.iter().filter(|name| environment.may_steer_a_run(name) && !names_tools(name));
         let values = values.filter_map(|name| environment.get(name)?.to_str());
         let values = values.filter(|value| value.starts_with('/') && Path::new(value).exists());
+        let values = values.filter(|value| !is_like_tmpdir(value));
         common.extend(named_paths(attempt, paths.iter().map(String::as_str).chain(values)));
         Self {
             store: local_dir.clone(),
@@ -118,6 +120,7 @@ impl ExternalWatch {
             |name: &str| if name == INPUTS { None } else { launch::planned_value(name, job, run) };
         let mut of_command = References::default();
         let vars = job.all_vars().filter(|(name, _)| !names_tools(name)).map(|(_, text)| text);
+        let vars = vars.filter(|text| !is_like_tmpdir(text));
         for text in job.command().iter().chain(vars) {
             of_command.add_command(&template::fill(text, value));
         }
@@ -143,7 +146,7 @@ impl ExternalWatch {
 
     fn add(&mut self, name: String, path: PathBuf, kind: ExternalKind) {
         if self.listed.get(&path).is_none_or(|listed| listed.kept_until <= Instant::now()) {
-            self.listed.insert(path.clone(), Listed::take(&self.store, &path, kind));
+            self.listed.insert(path.clone(), Listed::take(&self.store, &name, &path, kind));
         }
         let hashes = self.listed.get(&path).and_then(|listed| listed.hashes.clone());
         let host = self.host.clone();
@@ -158,7 +161,7 @@ impl ExternalWatch {
             let Some(before) = self.listed.get(&input.path) else { continue };
             let after = ExternalListing::take(&input.path, input.kind);
             input.write = write_between(&before.listing, &after, &self.store);
-            if input.write.is_some() {
+            if input.write.is_some() && !is_scratch(name, input.kind) {
                 entries.extend(self.entries_of(name, input, &before.listing, &after));
             }
         }
@@ -193,6 +196,21 @@ impl ExternalWatch {
         };
         names.into_iter().map(input).collect()
     }
+}
+
+/// Whether a path that a job names is a cache or a temporary file. It is then no input, and is
+/// watched only so that a later run does not find what this one wrote there.
+fn is_scratch(written: &str, kind: ExternalKind) -> bool {
+    kind == ExternalKind::Path && (is_cache(written.as_ref()) || is_temporary(written.as_ref()))
+}
+
+/// Whether a variable's value is a folder for the temporary files of all programs.
+fn is_like_tmpdir(value: &str) -> bool {
+    is_temporary(value.as_ref()) && !is_cache(value.as_ref())
+}
+
+fn is_temporary(path: &Path) -> bool {
+    TEMPORARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
 /// Whether a variable says where programs, libraries or their caches are, and not where data is.
@@ -238,8 +256,10 @@ fn named_paths<'a>(
     };
     let mut paths = Vec::new();
     for written in written {
-        let is_system = SYSTEM_FOLDERS.iter().any(|folder| Path::new(written).starts_with(folder));
-        if is_system || is_cache(written.as_ref()) {
+        let named = Path::new(written);
+        let is_system = SYSTEM_FOLDERS.iter().any(|folder| named.starts_with(folder));
+        let is_everyones = TEMPORARY_FOLDERS.iter().chain(&["~/.cache"]).any(|it| named == *it);
+        if is_everyones || (is_system && !is_temporary(named)) {
             continue;
         }
         let path = machine::expand(written);

@@ -38,7 +38,9 @@ struct Watched {
 impl RewriteWatch {
     /// Returns `None` if there is nothing to watch, or no way to.
     pub fn start(paths: &[PathBuf]) -> Option<Self> {
-        paths.first()?;
+        if paths.is_empty() {
+            return None;
+        }
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
         let memory = File::options().read(true).write(true).open("/proc/self/mem").ok()?;
         let mut watch = Self { inotify, memory, files: HashMap::new() };
@@ -65,8 +67,9 @@ impl RewriteWatch {
         self.read_events();
         let mut anew = Vec::new();
         self.files.retain(|_, file| {
-            let is_replaced = !file.path.metadata().is_ok_and(|now| now.ino() == file.inode);
-            let is_anew = if is_replaced {
+            // A file that has been moved away may yet be read under its new name.
+            let Ok(now) = file.path.metadata() else { return true };
+            let is_anew = if now.ino() != file.inode {
                 !file.was_read
             } else if file.was_written {
                 let mut start = [0; MARK.len()];
@@ -75,7 +78,9 @@ impl RewriteWatch {
             } else {
                 return true;
             };
-            anew.extend(is_anew.then(|| file.path.clone()));
+            if is_anew {
+                anew.push(file.path.clone());
+            }
             false
         });
         anew

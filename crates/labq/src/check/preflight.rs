@@ -84,10 +84,10 @@ impl<'a> Preflight<'a> {
         let has_code = captured.is_some();
         let code = captured.unwrap_or_default();
         let target_ops = TargetOps::new(project, workspace, self.datasets.clone());
-        let Some(target) = &self.target else {
-            return Ok(vec![inspect_here(&target_ops, &jobs, &code)]);
-        };
         let runs: Vec<&PlannedRun> = self.runs.iter().collect();
+        let Some(target) = &self.target else {
+            return Ok(vec![inspect_here(&target_ops, &jobs, &runs, &code)]);
+        };
         let mut request =
             PrepareRequest { jobs: &jobs, runs: &runs, code: &code, ..target_ops.order(target)? };
         if !is_project {
@@ -152,7 +152,12 @@ impl<'a> Preflight<'a> {
     }
 }
 
-fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> PreflightReport {
+fn inspect_here(
+    target_ops: &TargetOps<'_>,
+    jobs: &[&Job],
+    runs: &[&PlannedRun],
+    code: &Code,
+) -> PreflightReport {
     let project = target_ops.project;
     let store = &target_ops.workspace.store;
     let mut report = PreflightReport::of(HERE);
@@ -171,7 +176,7 @@ fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> Prefl
         if job.needs_default_python() {
             project.python()?;
         }
-        target_ops.provision_local_in_mode(ProvisionMode::Check, &[job], &[], code)
+        target_ops.provision_local_in_mode(ProvisionMode::Check, &[job], runs, code)
     });
     report
 }

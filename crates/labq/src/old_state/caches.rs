@@ -27,6 +27,14 @@ pub enum Owner {
     Other,
 }
 
+/// A path outside the project that a job names, and that has changed under its runs.
+#[derive(Debug, Clone, Copy)]
+pub struct OutsideRoot<'a> {
+    pub path: &'a Path,
+    /// Whether a run found nothing there.
+    pub was_empty: bool,
+}
+
 /// What is known of the files that some runs may have written.
 pub struct Caches<'a> {
     store: &'a Store,
@@ -69,14 +77,9 @@ impl<'a> Caches<'a> {
         }
     }
 
-    /// Judges a file below `root`, a path outside the project. `was_empty` says whether a run found
-    /// nothing there.
-    pub fn owner_outside(
-        &self,
-        path: &Path,
-        (root, was_empty): (&Path, bool),
-        is_harmless: bool,
-    ) -> Owner {
+    /// Judges a file below a path outside the project.
+    pub fn owner_outside(&self, path: &Path, root: OutsideRoot<'_>, is_harmless: bool) -> Owner {
+        let OutsideRoot { path: root, was_empty } = root;
         let is_written = self.jobs.iter().any(|(_, written)| written.spells_out(path));
         let may_be_download = is_archive(path)
             || root.file_name().is_some_and(|it| it.to_string_lossy().contains("data"));

@@ -20,7 +20,7 @@ use labq_store::old_state::{self, Found, Move, Note};
 use labq_store::project_state::ProjectState;
 use labq_store::{Store, files};
 
-use super::caches::{Caches, Owner};
+use super::caches::{Caches, OutsideRoot, Owner};
 use super::history::{self, PastRun, key};
 use super::kinds::Harmless;
 use super::places::{StateLocations, linked_folders, writable_sets};
@@ -108,8 +108,8 @@ impl Clearing {
         candidates: &[Candidate<'_>],
         submission: &Submission,
     ) -> Result<Self> {
-        let is_sure = |left: &Leftover<'_>| Ok(matches!(left.file.author, Author::Trashed(_)));
-        Self::find_among(workspace, candidates, submission, &is_sure)
+        let mut is_sure = |left: &Leftover<'_>| matches!(left.file.author, Author::Trashed(_));
+        Self::find_among(workspace, candidates, submission, &mut is_sure)
     }
 
     /// Works like [`Self::find`], for only the files that `is_meant`.
@@ -117,7 +117,7 @@ impl Clearing {
         workspace: &Workspace,
         candidates: &[Candidate<'_>],
         submission: &Submission,
-        is_meant: &dyn Fn(&Leftover<'_>) -> Result<bool>,
+        is_meant: &mut dyn FnMut(&Leftover<'_>) -> bool,
     ) -> Result<Self> {
         let name = format!("{}-{}", Timestamp::now().as_second(), &files::unique_token()[..6]);
         let host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
@@ -152,9 +152,8 @@ impl Clearing {
                 let authors = authors_of(file, candidates);
                 let keys = authors.iter().map(|author| key(&author.run.id, &author.run.name));
                 let keys: Vec<String> = keys.collect();
-                let is_harmless = harmless.has(file, &authors);
-                if keys.is_empty() || !is_meant(&Leftover { file, authors, is_harmless, machine })?
-                {
+                let is_harmless = harmless.includes(file, &authors);
+                if keys.is_empty() || !is_meant(&Leftover { file, authors, is_harmless, machine }) {
                     continue;
                 }
                 moves.push((keys, move_into(&bin, file, locations)));
@@ -287,13 +286,13 @@ fn drop_others_files(
         if authors.iter().any(|author| author.state.is_some_and(State::is_live)) {
             return true;
         }
-        let is_harmless = harmless.has(file, &authors);
+        let is_harmless = harmless.includes(file, &authors);
         let owner = if let Ok(inside) = path.strip_prefix(&data) {
             caches.owner_of(inside, is_harmless)
         } else if let Some((root, &was_empty)) =
             path.ancestors().find_map(|above| outside.get_key_value(above))
         {
-            caches.owner_outside(&path, (root, was_empty), is_harmless)
+            caches.owner_outside(&path, OutsideRoot { path: root, was_empty }, is_harmless)
         } else {
             return true;
         };
@@ -324,23 +323,25 @@ fn move_into(bin: &Path, file: &Found, locations: StateLocations<'_>) -> Move {
     }
 }
 
-/// Says how to settle whether a file is a cache. A touched file has appeared under no run.
-pub(super) fn advice_on_doubt(file: &Found) -> String {
-    let top = file.relative.0.iter().next().filter(|top| *top != file.relative.0);
-    let touch = top.map_or("`touch` it".to_owned(), |_| {
-        let folder = files::parent(&file.path()).to_string_lossy().into_owned();
-        let folder = shlex::try_quote(&folder).unwrap_or_default();
-        format!("`touch` it, as with `find {} -exec touch {{}} +`", printable(&folder))
-    });
-    format!("move that file away if a run worked it out; if it is yours or a download, {touch}")
+/// How to settle whether files are caches. A touched file has appeared under no run.
+pub(super) const ADVICE_ON_DOUBT: &str = "move away each cache, with its folder if a library made that \
+                                          for it, and `touch` each file that is no cache";
+
+/// Names the first few of some files on one machine.
+pub(super) fn named_files(paths: &[PathBuf], machine: &str) -> String {
+    format!("{} on {machine}", printable(&first_few(paths.iter().map(|it| it.display()), 6)))
 }
 
 /// Refuses if a run that is to start afresh could go on from a file that has to stay.
 fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str) -> Result<()> {
+    let must_be_sure = |going: usize| {
+        candidates.get(going).is_some_and(|it| it.treatment == Treatment::ClearOrRefuse)
+    };
     for file in found {
         let path = format!("{} on {machine}", printable(&file.path().to_string_lossy()));
         let (going, doubt, help) = match file.author {
             Author::Trashed(_) => continue,
+            Author::Appeared(going) if !must_be_sure(going) => continue,
             Author::Either { going, staying } => {
                 let Some(other) = candidates.get(staying).map(|other| &other.run.id) else {
                     continue;
@@ -353,18 +354,18 @@ fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str
                 (going, doubt, "put back the original, or move that file away".to_owned())
             }
             Author::Appeared(going) => {
+                let alike = found.iter().filter(|other| other.author == file.author);
+                let paths = named_files(&Vec::from_iter(alike.map(Found::path)), machine);
                 let doubt =
-                    format!("{path} appeared while it ran, and may be its cache or your data");
-                (going, doubt, advice_on_doubt(file))
+                    format!("{paths} appeared while it ran, and may be its cache or your data");
+                (going, doubt, ADVICE_ON_DOUBT.to_owned())
             }
             Author::Unknown(going) => {
                 let doubt = format!("it could go on from {path}, which no known run wrote");
                 (going, doubt, "move that file away".to_owned())
             }
         };
-        if let Some(going) = candidates.get(going)
-            && going.treatment == Treatment::ClearOrRefuse
-        {
+        if let Some(going) = candidates.get(going).filter(|_| must_be_sure(going)) {
             return refuse(
                 format!("{} cannot start afresh: {doubt}", going.run.id),
                 format!("{help}; or add --keep-data, and it finds all files as they are"),

@@ -35,11 +35,13 @@ const MODEL_EXTENSIONS: [&str; 12] = [
 const ARCHIVE_EXTENSIONS: [&str; 7] = ["bz2", "gz", "tar", "tgz", "xz", "zip", "zst"];
 
 /// The extensions of code, settings, locks and logs.
-const UNCOMPUTED_EXTENSIONS: [&str; 8] =
-    ["lock", "py", "pyc", "sh", "toml", "wandb", "yaml", "yml"];
+const UNCOMPUTED_EXTENSIONS: [&str; 7] = ["lock", "py", "pyc", "sh", "toml", "yaml", "yml"];
 
 /// The folders in which libraries keep what they have downloaded.
-const DOWNLOAD_FOLDERS: [&str; 5] = [".git", "download", "downloads", "hub", "raw"];
+const DOWNLOAD_FOLDERS: [&str; 4] = ["download", "downloads", "hub", "raw"];
+
+/// The names of the records that tools keep, and from which no run goes on.
+const RECORDS: [&str; 4] = [".git", ".gitignore", "mlruns", "wandb"];
 
 /// The starts of such folders' names, as Hugging Face spells them.
 const DOWNLOAD_PREFIXES: [&str; 2] = ["datasets--", "models--"];
@@ -60,15 +62,16 @@ impl Harmless {
     }
 
     /// Whether a file is a document, code, a log or a download. It appeared under these `authors`.
-    pub fn has(&self, file: &Found, authors: &[&PastRun<'_>]) -> bool {
+    pub fn includes(&self, file: &Found, authors: &[&PastRun<'_>]) -> bool {
         let path = file.path();
         let began = authors.iter().flat_map(|it| &it.periods).map(|period| *period.start()).min();
-        // Unpacking and copying keep a file's old time, and no run has worked such a file out.
+        // Unpacking and copying keep a file's old time, and no run has computed such a file.
         let is_older = began.is_some_and(|it| it.duration_since(file.modified) > CLOCK_SKEW);
         is_older
             || is_document(&path)
             || has_extension(&path, &UNCOMPUTED_EXTENSIONS)
             || path.to_string_lossy().contains(".tfevents.")
+            || path.iter().any(|part| RECORDS.iter().any(|name| part == *name))
             || self.is_download(file)
     }
 

@@ -9,6 +9,7 @@ mod history;
 mod kinds;
 mod outdated;
 mod places;
+mod reader;
 mod replacing;
 mod restoring;
 

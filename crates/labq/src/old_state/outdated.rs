@@ -4,133 +4,39 @@
 //! text shows to be a cache goes to the trash. Any other file may be a library's, so the user decides.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
-use std::path::Path;
+use std::path::PathBuf;
 
-use labq_core::authorship::{Author, words};
+use labq_core::authorship::Author;
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
-use labq_core::launch;
-use labq_core::provenance::{JobText, Mentions};
-use labq_core::run::State;
-use labq_core::submission::{PlannedRun, Submission};
-use labq_core::text::printable;
-use labq_store::files;
+use labq_core::run::{RunId, State};
+use labq_core::submission::Submission;
 use labq_store::project_state::ProjectState;
 
 use super::caches::text_of;
-use super::clearing::{Candidate, Clearing, Leftover, Treatment, advice_on_doubt};
+use super::clearing::{ADVICE_ON_DOUBT, Candidate, Clearing, Leftover, Treatment, named_files};
 use super::history::{self, PastRun, config_name};
-use super::kinds::is_named_cache;
 use super::places::{StateLocations, keeps_state};
+use super::reader::Reader;
 use super::replacing::Starting;
 use crate::failure::{Result, refuse};
 use crate::provenance::{CurrentInputs, Staleness, Subject};
 use crate::workspace::Workspace;
 
-/// The words behind which programs put a number that no other run has, as in `version_3`.
-const COUNTERS: [&str; 12] = [
-    "checkpoint",
-    "ckpt",
-    "epoch",
-    "exp",
-    "iter",
-    "iteration",
-    "rep",
-    "run",
-    "seed",
-    "step",
-    "trial",
-    "version",
-];
-
-/// A name with this many digits has a time, a seed or a random id in it.
-const DIGITS_IN_ID: usize = 6;
-
-/// A job that starts, with what its text says about files.
-struct Reader<'a> {
-    job: &'a Job,
-    runs: Vec<&'a PlannedRun>,
-    text: JobText,
-    mentions: Mentions,
-    written: Mentions,
+/// Why a stale run's file can neither stay nor be moved.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Obstacle {
+    /// This run is from before the change, and has not ended.
+    InUse(RunId),
+    /// It may be a cache that this job would read, or a file that must stay.
+    Doubt { author: RunId, reader: String },
 }
 
-impl Reader<'_> {
-    /// Whether the job could take a file for its cache. The path starts at the folder that was searched.
-    fn may_use(&self, path: &Path, author: &PastRun<'_>) -> bool {
-        let is_own = config_name(author.job) == config_name(self.job);
-        if is_named_cache(path) {
-            return is_own || self.written.reaches(path);
-        } else if !self.mentions.spells_out(path) || !(is_own || self.written.spells_out(path)) {
-            return false;
-        }
-        let uses = self.text.uses_of(&path.file_name().unwrap_or_default().to_string_lossy());
-        let mut parts: Vec<_> = path.iter().map(OsStr::to_string_lossy).collect();
-        parts.retain(|part| !self.mentions.has_part(part));
-        let reaches = |run: &&PlannedRun| parts.iter().all(|it| is_named_alike(it, author, run));
-        !uses.appends && !uses.only_overwrites() && self.runs.iter().any(reaches)
-    }
-
-    /// Whether a library of the job could come upon a file that the job's text does not name.
-    fn may_come_upon(&self, path: &Path, author: &PastRun<'_>) -> bool {
-        let differs = |run: &&PlannedRun| {
-            let is_own = |(name, value): &(&str, _)| run.params.get(name) != Some(*value);
-            let mut own = author.run.params.iter().filter(is_own);
-            own.any(|(name, _)| path.iter().any(|part| self.has_value(part, name, author)))
-        };
-        config_name(author.job) == config_name(self.job)
-            && !self.mentions.has_name_of(path)
-            && !is_numbered(path, author)
-            && !self.runs.iter().all(differs)
-    }
-
-    /// Whether a name has the author's value of a parameter, and not by chance as `CIFAR10` has 10.
-    fn has_value(&self, name: &OsStr, parameter: &str, author: &PastRun<'_>) -> bool {
-        let value = launch::planned_value(parameter, author.job, &author.run).unwrap_or_default();
-        let (value, label) = (words(&value), words(parameter));
-        let own = words(&name.to_string_lossy());
-        let Some(at) = own.windows(value.len().max(1)).position(|it| it == value) else {
-            return false;
-        };
-        let is_whole_number = matches!(&value[..], [word] if word.contains(char::is_numeric));
-        !is_whole_number
-            || own[..at].last().is_none_or(|word| label.contains(word))
-            || self.mentions.spells_out(name.as_ref())
-    }
-}
-
-/// Whether a path is one run's own, by a counter, a time, or the run's id or seed.
-fn is_numbered(path: &Path, author: &PastRun<'_>) -> bool {
-    let text = path.to_string_lossy();
-    let is_counted = |pair: &[String]| {
-        COUNTERS.contains(&pair[0].as_str()) && pair[1].contains(char::is_numeric)
-    };
-    let is_id =
-        |folder: &OsStr| folder.to_string_lossy().matches(char::is_numeric).count() >= DIGITS_IN_ID;
-    let is_time = |word: &str| word.len() >= DIGITS_IN_ID && word.chars().all(char::is_numeric);
-    words(&text).windows(2).any(is_counted)
-        || files::parent(path).iter().any(is_id)
-        || text.contains(&author.run.id.to_string())
-        || text.split(|c: char| !c.is_alphanumeric()).any(is_time)
-}
-
-/// Whether a name is put together from values that a new run has in common with the file's author.
-fn is_named_alike(name: &str, author: &PastRun<'_>, run: &PlannedRun) -> bool {
-    let (mut rest, mut has_value) = (words(name), false);
-    for (parameter, value) in author.run.params.iter() {
-        let spelled =
-            words(&launch::planned_value(parameter, author.job, &author.run).unwrap_or_default());
-        let found = rest.windows(spelled.len().max(1)).position(|it| it == spelled);
-        let Some(at) = found else { continue };
-        if run.params.get(parameter) != Some(value) {
-            return false;
-        }
-        rest.drain(at..at + spelled.len());
-        has_value = true;
-    }
-    // Any other number is a replication, a step or a time.
-    has_value && !rest.iter().any(|word| word.contains(char::is_numeric))
+/// What becomes of a stale run's file.
+enum Fate {
+    Stays,
+    Goes,
+    Stops(Obstacle),
 }
 
 /// Finds the caches that must go before these runs start, besides the files that are `going`.
@@ -152,8 +58,7 @@ pub fn caches<'a>(
     let reader = |job: &'a Job| {
         let own = starting.runs.iter().filter(|(other, _)| other.name == job.name);
         let runs = own.map(|(_, run)| *run).collect();
-        let text = text_of(&workspace.store, submission, job)?;
-        Some(Reader { job, runs, mentions: text.mentions(), written: text.written(), text })
+        Some(Reader::new(job, runs, text_of(&workspace.store, submission, job)?))
     };
     let readers: Vec<Reader<'_>> = jobs.into_iter().filter_map(reader).collect();
     let past = history::read(project_state)?;
@@ -163,53 +68,66 @@ pub fn caches<'a>(
         Candidate::old(old, if is_stale { Treatment::ClearWhatIsSure } else { Treatment::Keep })
     };
     let going = going.files();
-    let is_cache = |left: &Leftover<'_>| {
-        Ok(!going.contains(&(left.machine, left.file.path())) && must_go(left, &readers, &past)?)
+    let mut obstacles: BTreeMap<(Obstacle, String), Vec<PathBuf>> = BTreeMap::new();
+    let mut goes = |left: &Leftover<'_>| {
+        if going.contains(&(left.machine, left.file.path())) {
+            return false;
+        }
+        match fate(left, &readers, &past) {
+            Fate::Stays => false,
+            Fate::Goes => true,
+            Fate::Stops(obstacle) => {
+                let place = (obstacle, left.machine.to_owned());
+                obstacles.entry(place).or_default().push(left.file.path());
+                false
+            }
+        }
     };
     let candidates: Vec<_> = past.iter().map(candidate).collect();
-    Ok(Clearing::find_among(workspace, &candidates, submission, &is_cache)?.of_caches())
+    let clearing = Clearing::find_among(workspace, &candidates, submission, &mut goes)?;
+    let Some(((obstacle, machine), paths)) = obstacles.pop_first() else {
+        return Ok(clearing.of_caches());
+    };
+    let paths = named_files(&paths, &machine);
+    match obstacle {
+        Obstacle::InUse(user) => refuse(
+            format!("{paths} came before a change, and {user} may still use it"),
+            "wait for the older runs, or cancel them; or add --keep-data if it still holds",
+        ),
+        Obstacle::Doubt { author, reader } => refuse(
+            format!("{paths} appeared under {author}, which is stale, and {reader} may use it"),
+            format!("{ADVICE_ON_DOUBT}; or add --keep-data if all of it still holds"),
+        ),
+    }
 }
 
-/// Returns whether a stale run's file is a cache that a new run would use. It refuses if that is in
-/// doubt, or if the file cannot go yet.
-fn must_go(left: &Leftover<'_>, readers: &[Reader<'_>], past: &[PastRun<'_>]) -> Result<bool> {
-    let Leftover { file, authors, is_harmless, machine } = left;
+fn fate(left: &Leftover<'_>, readers: &[Reader<'_>], past: &[PastRun<'_>]) -> Fate {
+    let Leftover { file, authors, is_harmless, .. } = left;
     let resumes_from_it = |old: &&PastRun<'_>| {
         let locations = StateLocations::of(old.submission);
         locations.writer(old.job, &old.run, &old.submission.code).is_near_checkpoint(&file.path())
     };
-    let Some(author) = authors.first() else { return Ok(false) };
+    let Some(author) = authors.first() else { return Fate::Stays };
     let relative = &file.relative.0;
     let sure = readers.iter().find(|reader| reader.may_use(relative, author));
     let possible = || readers.iter().find(|it| !is_harmless && it.may_come_upon(relative, author));
     let Some(reader) = sure.or_else(possible).filter(|_| !authors.iter().any(resumes_from_it))
     else {
-        return Ok(false);
+        return Fate::Stays;
     };
     let is_user = |old: &&PastRun<'_>| {
         old.state.is_some_and(State::is_live) && old.job.name == author.job.name
     };
-    let path = format!("{} on {machine}", printable(&file.path().to_string_lossy()));
-    if let Some(user) = past.iter().find(is_user) {
-        return refuse(
-            format!("{path} is from before a change, and {} may still use it", user.run.id),
-            "wait for the older runs, or cancel them; or add --keep-data if it still holds",
-        );
-    }
     // What another job has saved may be this one's input.
-    if sure.is_none()
-        || config_name(author.job) != config_name(reader.job)
-        || matches!(file.author, Author::Appeared(_))
-    {
-        return refuse(
-            format!(
-                "{path} appeared under {}, which is stale, and {} may use it",
-                author.run.id, reader.job.name
-            ),
-            format!("{}; or add --keep-data if it still holds", advice_on_doubt(file)),
-        );
+    let is_own = config_name(author.job) == config_name(reader.job);
+    if let Some(user) = past.iter().find(is_user) {
+        Fate::Stops(Obstacle::InUse(user.run.id.clone()))
+    } else if sure.is_some() && is_own && matches!(file.author, Author::Trashed(_)) {
+        Fate::Goes
+    } else {
+        let (author, reader) = (author.run.id.clone(), reader.job.name.clone());
+        Fate::Stops(Obstacle::Doubt { author, reader })
     }
-    Ok(true)
 }
 
 /// Returns, by job, the latest submission with a stale run that stays and that may have left files.
