@@ -71,7 +71,7 @@ impl<'a> Execution<'a> {
         let Attempt { job, run, folder, host_submission, overall, .. } = self.attempt;
         let HostSubmission { store, number, submission, host_setup, local_dir, .. } =
             host_submission;
-        let JobContext { job_env, resolved_data, shell, .. } = &*self.job_context;
+        let JobContext { job_env, resolved_data, shell, python_package, .. } = &*self.job_context;
         let shim = if job.calls_python() { python::shim(local_dir)? } else { PathBuf::new() };
         // On a shared host, a run sees only the GPUs that it has leased. Slurm names them itself.
         let is_confined =
@@ -128,15 +128,9 @@ impl<'a> Execution<'a> {
         if let Some(library) = &library {
             options.folders.push(files::parent(library).to_owned());
         }
-        // In a container, PYTHONPATH would replace the image's own.
-        let package = if job_env.built_env.image.is_none() {
-            Some(python::package(local_dir)?)
-        } else {
-            None
-        };
         let launch = job_env.apply_to_launch(launch, &options, |env| {
             self.complete_env(env);
-            if let Some(folder) = &package {
+            if let Some(folder) = python_package {
                 python::make_importable(env, folder);
             }
             if let Some(library) = &library {

@@ -36,6 +36,8 @@ pub struct JobContext {
     pub job_env: JobEnv,
     pub resolved_data: ResolvedData,
     pub shell: PathBuf,
+    /// The folder with labq's Python package, which runs get on their `PYTHONPATH`.
+    pub python_package: Option<PathBuf>,
     pub forker: Forker,
     pub external_watch: ExternalWatch,
     packages: Option<Vec<String>>,
@@ -72,7 +74,11 @@ impl JobContext {
         let job_env = JobEnv::new(job, built_env, paths, None)?;
         job_env.load_image()?;
         let packages = job_env.built_env.image.as_ref().map(|image| image.packages.clone());
+        // In a container, PYTHONPATH would replace the image's own.
+        let is_outside = job_env.built_env.image.is_none();
+        let python_package = is_outside.then(|| python::package(local_dir)).transpose()?;
         Ok(Some(Self {
+            python_package,
             job: job.name.clone(),
             work: work.to_owned(),
             shell: job_env.shell(),

@@ -30,6 +30,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use labq_core::UserError;
 use labq_engine::attempt::{self, Attempt, HostSubmission};
@@ -42,6 +43,10 @@ use crate::os;
 use crate::signals::Signals;
 use inbox::Inbox;
 use runner::{AttemptRunner, ProgramRunner};
+
+/// How long successes pile up when they come faster than the disk takes them. One flush then serves
+/// many.
+const GATHER_SUCCESSES: Duration = Duration::from_millis(20);
 
 /// Runs a supervisor, which takes commands on its standard input, a socket. `host` is this host's
 /// name in a submission from another machine.
@@ -88,8 +93,13 @@ fn open_submission(
 /// Publishes successful attempts while the next run goes on. Attempts that have piled up are
 /// published together.
 fn publish(successes: &Receiver<Attempt<'_>>, report: impl Fn(SupervisorEvent)) {
+    let mut is_behind = false;
     while let Ok(first) = successes.recv() {
+        if is_behind {
+            std::thread::sleep(GATHER_SUCCESSES);
+        }
         let waiting: Vec<Attempt<'_>> = [first].into_iter().chain(successes.try_iter()).collect();
+        is_behind = waiting.len() > 1;
         for (attempt, exit) in waiting.iter().zip(attempt::publish(&waiting)) {
             report(SupervisorEvent::Ended { run: attempt.index, exit });
         }
