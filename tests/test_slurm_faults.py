@@ -142,6 +142,33 @@ def test_a_node_on_which_activation_fails_says_so(bed):
     assert alice.states() == ["failed"] * 3
 
 
+@pytest.mark.parametrize("blow", ["kill -KILL $PPID", "kill -KILL $$", "scontrol requeue $SLURM_JOB_ID"])
+def test_a_worker_that_is_hit_before_it_takes_a_run_costs_no_run(bed, blow):
+    """The blow falls during `activate`: on the worker, on its shell, and on the whole Slurm job."""
+    alice, mark = bed.alice, bed.marks / "hit"
+    once = f"if [ $(hostname) != login ] && mkdir {mark}; then {blow}; sleep 100; fi"
+    alice.cluster(f"activate = '{once}'")
+    alice.labq(*SUBMIT, "--detach", "--", "true")
+    until(mark.exists)
+    if "requeue" in blow:
+        until(lambda: bed.queue("%T") == ["PENDING"])
+        bed.slurm("scontrol", "update", f"job={bed.queue()[0]}", "StartTime=now")
+    alice.labq("wait")
+    assert alice.runs()["a.1.0"]["attempts"] == 1
+
+
+def test_a_node_on_which_activation_fails_leaves_the_runs_to_one_that_works(bed):
+    alice = bed.alice
+    started = f"until [ -s {bed.marks}/started ]; do sleep 0.1; done"
+    alice.cluster(f"activate = 'if [ $(hostname) = n2 ]; then {started}; false; fi'", "slots = 2")
+    alice.labq(*SUBMIT, "-r", "3", "--cpus", "16", "--time", "1m", "--detach", "--", HELD)
+    bed.started(1)
+    until(lambda: len(bed.queue()) == 1)
+    bed.open_gate()
+    alice.labq("wait")
+    assert [node for _, node, _, _ in bed.started()] == ["n1"] * 3
+
+
 @pytest.mark.parametrize("options", [["--resume", "--time", "3h"], ["--time", "1m"]])
 def test_what_is_cancelled_with_scancel_stays_cancelled(bed, options):
     """In the second case labq has itself cancelled a spare worker before."""

@@ -9,7 +9,7 @@ of the events:
     overlap RUN TOKEN                   it found its run's lock taken
     kill KIND HOST PID                  a blow has hit
     cutting HOST                        a host's power is about to be cut
-    status RUN STATE ATTEMPTS           `labq status` has said so
+    status RUN STATE ATTEMPTS CAUSE...  `labq status` has said so
     home RUN                            its result has been seen in the project
 
 The checker reads those, the results and the logs, and none of labq's records.
@@ -159,7 +159,8 @@ class Evidence:
 
     def restarts(self) -> Iterator[str]:
         sightings = [(at, run) for at, (run,) in self.marked("home")]
-        sightings += [(at, run) for at, (run, state, _) in self.marked("status") if state == "done"]
+        statuses = self.marked("status")
+        sightings += [(at, run) for at, (run, state, *_) in statuses if state == "done"]
         first_seen = {run: at for at, run in sorted(sightings, reverse=True)}
         kills = self.marked("kill")
         for run, attempts in self.attempts.items():
@@ -199,8 +200,8 @@ class Evidence:
     def lost_runs(self) -> Iterator[str]:
         """`labq run` would make up for these, and so hide them."""
         last: dict[str, str] = {}
-        tried_again = {run for _, (run, _, count) in self.marked("status") if int(count) > 1}
-        for _, (run, state, attempts) in self.marked("status"):
+        tried_again = {run for _, (run, _, count, *_) in self.marked("status") if int(count) > 1}
+        for _, (run, state, attempts, *cause) in self.marked("status"):
             is_excused = state == "blocked" and parent_of(run) in tried_again
             if last.get(run) == "done" and state != "done":
                 yield f"undone: {run} was done, and then {state}"
@@ -209,7 +210,8 @@ class Evidence:
                 and attempts == "0"
                 and not is_excused
             ):
-                yield f"dropped: {run} was queued, and then {state} without an attempt"
+                said = " ".join(cause) or "labq names no cause"
+                yield f"dropped: {run} was queued, and then {state} without an attempt: {said}"
             last[run] = state
         for run in self.attempts:
             if last.get(run) != "done":

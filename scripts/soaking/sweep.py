@@ -166,12 +166,13 @@ class Sweep:
 
     def note_states(self, answer: str) -> None:
         states = dict.fromkeys(self.states, ("absent", 0))
+        causes: dict[str, str] = {}
         for run in json.loads(answer)["runs"]:
             name = f"{run['job']}.{run['params']['x']}.{run['rep']}"
-            states[name] = (run["state"], run["attempts"])
+            states[name], causes[name] = (run["state"], run["attempts"]), run.get("cause") or ""
         for name, state in states.items():
             if self.states.get(name) != state:
-                self.marks.add("status", name, *state)
+                self.marks.add("status", name, *state, *causes.get(name, "").split())
         self.states = states
 
     def note_results(self) -> None:

@@ -14,6 +14,10 @@ use crate::run::{RunId, RunProgress, State};
 use crate::submission::Submission;
 use crate::text::count;
 
+/// How many job arrays in a row may end without any worker looking for a run. One alone says little,
+/// since its node may have failed, or its worker may have been killed.
+pub const MOST_FALSE_STARTS: usize = 3;
+
 /// A job array that Slurm accepted for a worker group, from one `sbatch`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct JobArray {
@@ -114,7 +118,8 @@ pub enum ScaleAction {
     CancelPending(Vec<JobArray>),
     /// Somebody cancelled this array, and with it the queued runs.
     Cancelled(String),
-    /// The workers of this array ended before labq started. More would fare no better.
+    /// The workers of this array ended before labq started, like those of the arrays before it.
+    /// More would fare no better.
     FailedToStart(String),
 }
 
@@ -203,7 +208,7 @@ impl<'a> GroupState<'a> {
                 return None;
             } else if self.was_cancelled(last) {
                 return Some(ScaleAction::Cancelled(last.id.clone()));
-            } else if !last.has_begun && !last.is_cancelled_by_labq {
+            } else if self.false_starts().count() >= MOST_FALSE_STARTS {
                 return Some(ScaleAction::FailedToStart(last.id.clone()));
             }
         }
@@ -226,6 +231,12 @@ impl<'a> GroupState<'a> {
         let is_spare = |array: &&'a JobArray| self.workers_of(array).any(ListedJob::is_waiting);
         let spare: Vec<JobArray> = self.arrays.iter().filter(is_spare).cloned().collect();
         (!spare.is_empty()).then_some(ScaleAction::CancelPending(spare))
+    }
+
+    /// Returns the arrays that have ended by themselves since a worker last began, newest first.
+    fn false_starts(&self) -> impl Iterator<Item = &'a JobArray> {
+        let unbegun = self.arrays.iter().rev().take_while(|array| !array.has_begun);
+        unbegun.filter(|it| !it.is_cancelled_by_labq && self.workers_of(it).next().is_none())
     }
 
     /// Returns whether somebody else cancelled the end of the array, or the worker that a queued
@@ -311,10 +322,14 @@ impl<'a> GroupState<'a> {
             };
             let is_hopeless = next.is_hopeless() && self.workers().all(ListedJob::is_waiting);
             let verb = if is_hopeless { "can never start" } else { "waits" };
+            let mut reason = format!("Slurm job {} {verb}: {reason}", next.array());
+            if let Some(JobArray { id, .. }) = self.false_starts().next() {
+                reason += &format!("; it replaces {id}, which ended before labq started");
+            }
             delays.push(Delay {
                 is_hopeless,
                 runs: runs.start..first_unsubmitted.unwrap_or(runs.end),
-                reason: format!("Slurm job {} {verb}: {reason}", next.array()),
+                reason,
                 start: next.start.clone(),
                 pending: Some((next.array().to_owned(), next.reason.clone())),
             });

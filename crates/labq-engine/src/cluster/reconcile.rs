@@ -10,7 +10,7 @@ use std::time::Duration;
 use labq_core::run::{EventKind, Exit, ExitKind};
 use labq_core::slurm::listing::{JobListing, JobState, array_of};
 use labq_core::slurm::priority;
-use labq_core::slurm::scaling::{ScaleAction, Upstream};
+use labq_core::slurm::scaling::{MOST_FALSE_STARTS, ScaleAction, Upstream};
 use labq_core::slurm::slots::ArrayOrder;
 use labq_core::text::one_line;
 use labq_store::cluster::ArrayFlag;
@@ -295,7 +295,8 @@ impl Reconciler<'_> {
     fn startup_error(&self, submission: &ClusterSubmission, array: &str) -> String {
         let state =
             self.snapshot.listing.of_array(array).next().map(|it| format!(" as {}", it.state));
-        let what = format!("its Slurm job {array} ended{}", state.unwrap_or_default());
+        let (state, earlier) = (state.unwrap_or_default(), MOST_FALSE_STARTS - 1);
+        let what = format!("like {earlier} others, its Slurm job {array} ended{state}");
         let (fs, logs) = (self.ports.fs(), submission.logs());
         let names = fs.text_names(&logs).unwrap_or_default();
         if let Some(name) = names.iter().find(|name| name.starts_with(&format!("{array}_")))

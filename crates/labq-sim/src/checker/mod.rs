@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
+use labq_core::remote::TargetKind;
 use labq_core::run::{LedgerRef, RunId, State};
+use labq_core::slurm::scaling::MOST_FALSE_STARTS;
 use labq_core::submission::PlannedRun;
 use labq_core::value::{Params, Value};
 use labq_engine::attempt::Attempt;
@@ -106,6 +108,8 @@ pub struct Checker {
     /// labq has cancelled a pending worker that was requeued, and may take that for somebody else's
     /// cancel.
     pub has_mixup: bool,
+    /// How many workers have ended in any other way than by returning.
+    pub cut_off_workers: usize,
     /// The runs that the user has tried to cancel.
     pub cancelled: BTreeSet<LedgerRef>,
     /// The runs that each revision is for, by its submission and its number.
@@ -261,7 +265,12 @@ impl Checker {
             _ if self.exempt.contains(&run) => true,
             State::Done => self.executions.values().any(|it| it.key == *key && it.is_published),
             State::Stopped => self.executions.values().any(|it| it.run == run && it.is_stopped),
-            State::Cancelled | State::Failed if self.has_mixup => true,
+            State::Cancelled if self.has_mixup => true,
+            State::Failed
+                if scenario.target == TargetKind::Cluster && !self.begun.contains(&run) =>
+            {
+                self.cut_off_workers >= MOST_FALSE_STARTS
+            }
             State::Cancelled => {
                 self.cancelled.contains(&run) || self.has_foreign_cancel || is_given_up
             }

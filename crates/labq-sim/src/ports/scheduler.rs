@@ -331,6 +331,7 @@ fn watch(world: &mut World, position: usize, job: &mut Job) {
             world.drive.flush_all(job.node);
             world.note(|| format!("{} is now {then}", job.id()));
             job.restarts += u32::from(then == "PENDING");
+            world.checker.cut_off_workers += usize::from(then != "COMPLETED");
             if then == "PENDING" {
                 Phase::Pending
             } else {

@@ -210,7 +210,7 @@ impl Worker<'_> {
     }
 
     fn work(&mut self) -> Result<()> {
-        match (self.node.divide)(&self.submission.on_host, &self.spec) {
+        match self.set_up() {
             Ok(parts) => {
                 let slot = |resources| Slot {
                     resources,
@@ -261,11 +261,30 @@ impl Worker<'_> {
         }
     }
 
-    /// Fails the group's queued runs, since their environment cannot be set up.
+    /// Sets up the runs' environment. It tries twice, since a shell may have been killed, or have
+    /// met a file server that did not answer.
+    fn set_up(&self) -> Result<Vec<SlotResources>> {
+        let divide = || (self.node.divide)(&self.submission.on_host, &self.spec);
+        divide().or_else(|error| if self.is_shutting_down() { Err(error) } else { divide() })
+    }
+
+    /// Fails the group's queued runs, since their environment cannot be set up. They stay queued if
+    /// the scheduler has cut that short, or if it has worked for another worker.
     fn fail_queued(&mut self, error: &Error) -> Result<()> {
         let cause = format!("on {}, {}", self.me().node, error.in_one_line());
+        log::warn!("{cause}");
+        self.submission.run_log.refresh()?;
+        if self.is_shutting_down() || self.is_colleague_working() {
+            return Ok(());
+        }
         self.outcome = WorkerOutcome::RunFailed;
         self.drop_queued(Exit::because(ExitKind::Error, cause))
+    }
+
+    /// Whether another worker of its array has started a run.
+    fn is_colleague_working(&self) -> bool {
+        let runs = self.submission.run_log.progress(self.group.runs.clone());
+        runs.iter().flat_map(|run| &run.allocation).any(|it| array_of(&it.id) == self.array.id)
     }
 
     fn drop_queued(&mut self, exit: Exit) -> Result<()> {
