@@ -172,3 +172,40 @@ def test_a_result_that_saved_nothing_is_not_taken_for_a_purged_one(bed):
     bed.alice.labq("run", "--on", "c", "a")
     bed.alice.labq("run", "--on", "c", "b")
     assert bed.alice.states() == ["done", "done"]
+
+
+@pytest.mark.parametrize(
+    ("key", "tests"),
+    [
+        ("after", ["-name", "one"]),
+        ("from", ["-name", "one"]),
+        ("after", ["(", "-name", "one", "-o", "-name", ".sent-count", ")"]),
+        ("after", ["-type", "l", "-name", "a.1.0"]),
+    ],
+)
+def test_what_a_purge_takes_of_a_sent_result_is_noticed_and_sent_again(bed, key, tests):
+    alice, inputs = bed.alice, {"after": "{after.a}/*/", "from": "{from}/"}[key]
+    alice.cluster("[targets.local]", "max_full = 100")
+    alice.describe(f"""
+        jobs.a.command = "touch one two"
+        jobs.b = {{ command = "ls {inputs} > seen", {key} = "a", sbatch = ["--begin=now+3600"] }}
+    """)
+
+    def release():
+        for job in bed.queue():
+            bed.slurm("scontrol", "update", f"job={job}", "StartTime=now")
+        until_idle(bed)
+
+    alice.labq("run", "a")
+    alice.labq("run", "--on", "c", "--detach", "b")
+    purge(bed, *tests)
+    release()
+    alice.labq("wait", code=1)
+    assert "has lost files" in alice.runs()["b.1.0"]["cause"]
+
+    alice.labq("run", "--on", "c", "--detach", "b")
+    purge(bed, *tests)
+    alice.labq("status")
+    release()
+    alice.labq("wait")
+    assert alice.saved("b.1.0", "seen") == "one\ntwo\n"

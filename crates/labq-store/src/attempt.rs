@@ -21,6 +21,7 @@ use crate::ports::{Commit, FileKind, Fs, OpenMode, real_fs};
 use crate::{Result, Store, files};
 
 pub const RECORD_FILE: &str = "run.json";
+const SENT_COUNT: &str = ".sent-count";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
 pub(crate) const METRICS_COPY: &str = ".metrics-so-far";
 pub(crate) const DIGEST_FILE: &str = ".found-metrics";
@@ -192,17 +193,26 @@ impl RunFolder {
         count
     }
 
-    /// Whether a result lacks files that it had on a cluster, or has none at all any more.
+    /// Whether a result on a cluster lacks files that it had there, or nothing says what it had.
     pub fn has_lost_files(&self) -> bool {
-        match self.read_record() {
-            Ok(record) => record.saved_files.is_some_and(|saved| self.count_saved_files() < saved),
-            // A result that a client has sent has no record, but its configuration has the YAML.
-            Err(error) => {
-                error.is_not_found()
-                    && self.count_saved_files() == 0
-                    && !self.fs.exists_now(&self.path.with_file_name(crate::store::CONFIG_FILE))
-            }
+        !self.fs.exists_now(&self.saves())
+            || self.expected_files().is_none_or(|expected| self.count_saved_files() < expected)
+    }
+
+    /// How many saved files a result on a cluster should have. A client's note comes before the
+    /// record, since the user may have deleted files from the client's copy.
+    fn expected_files(&self) -> Option<u64> {
+        self.fs.drop_cached_names(&self.path);
+        let recorded = || Some(self.read_record().ok()?.saved_files.unwrap_or(0));
+        self.fs.read_json(&self.path.join(SENT_COUNT)).ok().or_else(recorded)
+    }
+
+    /// Notes how many saved files a result has that a client has sent to a cluster.
+    pub fn note_sent(&self, files: u64) -> io::Result<()> {
+        if self.expected_files() == Some(files) {
+            return Ok(());
         }
+        self.fs.replace_json(&self.path.join(SENT_COUNT), &files)
     }
 
     /// Makes the folder. Returns `Lost` if it exists, since the attempt was then begun before.

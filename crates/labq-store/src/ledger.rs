@@ -19,6 +19,7 @@ use crate::{Error, Result, Store, files};
 pub const ENTRY_FILE: &str = "entry.json";
 pub(crate) const RUNS_FILE: &str = "runs.jsonl";
 const AFTER_FOLDER: &str = "after";
+const AFTER_COUNT: &str = "after-count";
 
 pub fn entry_folder(store: &Store, number: u32) -> PathBuf {
     store.ledger().join(format!("{number:06}"))
@@ -131,6 +132,25 @@ pub fn place_outputs(local_dir: &Store, number: u32, links: &[(PathBuf, PathBuf)
         fs.symlink(target, &place.join(link))?;
     }
     Ok(())
+}
+
+/// Notes how many links a submission has on a host, so that it shows if a purge takes some.
+pub fn note_output_count(local_dir: &Store, number: u32, count: usize) -> io::Result<()> {
+    let (fs, path) = (local_dir.fs(), entry_folder(local_dir, number).join(AFTER_COUNT));
+    if fs.holds(&path, count.to_string().as_bytes()) {
+        return Ok(());
+    }
+    fs.create_dir_all(files::parent(&path))?;
+    fs.replace(&path, count.to_string().as_bytes())
+}
+
+/// Whether a submission on a host lacks some of its links.
+pub fn has_lost_outputs(local_dir: &Store, number: u32) -> Result<bool> {
+    let (fs, path) = (local_dir.fs(), entry_folder(local_dir, number).join(AFTER_COUNT));
+    fs.exists_now(&path);
+    let noted: Option<usize> = fs.read_optional_json(&path)?;
+    let present = read_outputs(local_dir, number)?.len();
+    Ok(noted.is_none_or(|noted| present < noted))
 }
 
 /// Repeats a local submission's `after` folder in its local folder.

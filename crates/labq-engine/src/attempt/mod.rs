@@ -152,8 +152,13 @@ impl Attempt<'_> {
         Ok(self.inputs_on_host()?.into_iter().find(|result| !self.fs().exists_now(result)))
     }
 
-    /// Returns a result that this run comes after, and of which a purge has taken files.
+    /// Returns a result that this run comes after, or the folder of links to those, if a purge has
+    /// taken files from it.
     pub fn purged_input(&self) -> Result<Option<PathBuf>> {
+        let HostSubmission { local_dir, number, .. } = self.host_submission;
+        if !self.job.after.is_empty() && ledger::has_lost_outputs(local_dir, *number)? {
+            return Ok(Some(ledger::after_folder(local_dir, *number)));
+        }
         let is_purged = |saves: &PathBuf| {
             RunFolder::new(self.fs(), labq_store::files::parent(saves).to_owned()).has_lost_files()
         };

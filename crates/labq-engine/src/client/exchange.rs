@@ -1,18 +1,16 @@
 //! One exchange with one host about one submission: it gets what it lacks, and gives its journal.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
 use labq_core::UserError;
 use labq_core::code::Code;
-use labq_core::pipeline::PARENT_LINKS;
 use labq_core::remote::{HostSetup, TargetKind};
+use labq_core::run::State;
 use labq_store::search_log::SearchLog;
 use labq_store::transfer::{OwnDisk, SkipRule, Transfer, Volume};
-use labq_store::{CONFIG_FILE, Error, Result, Store, client_log, durable, files, journal, ledger};
+use labq_store::{Error, Result, Store, client_log, durable, journal, ledger};
 
-use super::left_files::LeftOnHostIndex;
+use super::inputs::Inputs;
 use super::remote_submission::RemoteSubmission;
 use crate::link::Link;
 use crate::ports::Ports;
@@ -29,6 +27,8 @@ pub struct ExchangeOptions {
     pub wants_gpus: bool,
     /// The host has runs that come after this submission, so it must learn how that ended.
     pub is_awaited: bool,
+    /// A cluster is asked whether a purge has taken inputs of its queued runs.
+    pub checks_inputs: bool,
 }
 
 /// Delivers the submission if the host lacks it, sends the decisions, and copies the journals.
@@ -58,6 +58,11 @@ impl Exchange<'_> {
         if own.is_fresh && state.decisions.is_none() {
             self.deliver(DRIVE_PATIENCE)?;
             known = 0;
+        } else if options.checks_inputs
+            && own.kind() == TargetKind::Cluster
+            && own.has_later_run(name, |state| state == State::Queued)
+        {
+            self.inputs().repair()?;
         }
         let role = own.submission.role(Some(name));
         let may_cancel =
@@ -127,8 +132,8 @@ impl Exchange<'_> {
         let Some(missing @ 1..) = own.decision_count().checked_sub(known) else {
             return Ok(Vec::new());
         };
-        if !own.kind().has_drive() && self.has_later_job() {
-            self.send_outputs()?;
+        if !own.kind().has_drive() && own.has_later_run(self.host_setup.name(), State::is_live) {
+            self.inputs().send_all()?;
         }
         // Their writer may not have flushed them, and a power cut must not take back what was sent.
         durable::flush_client_log(&own.store, own.number)?;
@@ -198,7 +203,7 @@ impl Exchange<'_> {
             drop(is_on_drive);
             return self.link.ask(&delivery);
         }
-        self.send_outputs()?;
+        self.inputs().send_all()?;
         delivery.entry = Some(ledger::export(&own.store, own.number)?);
         self.link.ask(&delivery)?;
         *is_on_drive = true;
@@ -217,62 +222,8 @@ impl Exchange<'_> {
         })
     }
 
-    /// Whether the host has a live run that comes after others.
-    fn has_later_job(&self) -> bool {
-        let later = self.own.submission.jobs.iter().filter(|it| it.job.has_earlier_jobs());
-        let runs = later.flat_map(|it| it.runs.clone());
-        let mut progress = runs.filter_map(|run| self.own.progress.get(run as usize));
-        progress.any(|run| run.state.is_live() && run.is_on(self.host_setup.name()))
-    }
-
-    /// The links to the parents of the live runs that the host may start.
-    fn parents_needed(&self) -> Result<BTreeSet<PathBuf>> {
-        let (own, mut links) = (self.own, BTreeSet::new());
-        let later = own.submission.jobs.iter().filter(|it| it.job.from.is_some());
-        for run in later.flat_map(|it| it.runs.clone()) {
-            let Some(progress) = own.progress.get(run as usize) else { continue };
-            let is_here = own.kind().has_drive() || progress.is_on(self.host_setup.name());
-            if progress.state.is_live() && is_here {
-                links.extend(own.runs.get(run)?.parent.map(|parent| parent.link()));
-            }
-        }
-        Ok(links)
-    }
-
-    /// Sends the finished results that the submission's runs come after.
-    fn send_outputs(&mut self) -> Result<()> {
-        let (own, fs) = (self.own, self.ports.fs());
-        let both = |path: &Path| (own.store.root().join(path), self.host_setup.store.join(path));
-        let (mut configs, mut outputs) = (BTreeSet::new(), BTreeSet::new());
-        let mut index = LeftOnHostIndex::new(&own.store);
-        let parents = self.parents_needed()?;
-        for (link, saves) in own.outputs()? {
-            let is_needed = !link.starts_with(PARENT_LINKS) || parents.contains(&link);
-            if !is_needed || !fs.is_folder(&own.store.root().join(&saves)) {
-                continue;
-            }
-            let folder = own.store.root().join(files::parent(&saves));
-            if let Some(left) = index.find(&folder, |_| false)? {
-                if left.is_seen_by(&own.submission.owner.target, &own.remote) {
-                    continue;
-                }
-                let message =
-                    format!("its runs come after {}, which lacks files", folder.display());
-                return Err(Error::Unavailable(UserError::new(
-                    message,
-                    "`labq fetch` downloads them",
-                )));
-            }
-            configs.insert(both(&files::parent(&saves).with_file_name(CONFIG_FILE)));
-            outputs.insert(both(&saves));
-        }
-        // The host may put a result of its own into the same configuration's folder at any time. It
-        // takes a folder that has runs and no YAML for somebody else's.
-        for pairs in [configs, outputs].map(Vec::from_iter) {
-            let (from, to) = (&mut OwnDisk(fs), &mut *self.link);
-            Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs)?;
-        }
-        Ok(())
+    fn inputs(&mut self) -> Inputs<'_> {
+        Inputs { link: self.link, own: self.own, host_setup: self.host_setup }
     }
 }
 

@@ -8,6 +8,7 @@ mod exchange;
 mod fetch;
 mod filtered_disk;
 mod idle_entries;
+mod inputs;
 mod left_files;
 mod left_files_ops;
 mod local;

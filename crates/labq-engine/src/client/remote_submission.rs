@@ -12,7 +12,7 @@ use labq_core::remote::{HostSetup, Remote, TargetKind};
 use labq_core::run::{EventKind, LedgerRef, RunId, RunProgress, State};
 use labq_core::submission::Submission;
 use labq_store::ledger::RunList;
-use labq_store::ports::Commit;
+use labq_store::ports::{Commit, Deadline};
 use labq_store::{Result, Store, client_log, cluster, files, journal, ledger};
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,8 @@ pub struct RemoteSubmission {
     pub filters: BTreeMap<String, FetchFilter>,
     /// The runs whose files this command has failed to download.
     pub unfetchable: BTreeSet<u32>,
+    /// When a cluster is next asked about purged inputs, unless that is at once.
+    pub next_input_check: Option<Deadline>,
     /// This command has just made it, and has sent the code.
     pub is_fresh: bool,
     /// It is false where this store may be a copy, which must leave the original its results.
@@ -142,6 +144,7 @@ impl RemoteSubmission {
             cancelling: BTreeSet::new(),
             filters: submission.jobs.iter().filter_map(|it| filter_of(&it.job)).collect(),
             unfetchable: BTreeSet::new(),
+            next_input_check: None,
             is_fresh: false,
             may_delete: false,
             is_on_drive: Mutex::new(was_heard || remote.kind() == TargetKind::SharedStore),

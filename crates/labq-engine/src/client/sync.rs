@@ -27,6 +27,8 @@ const FETCH_FOR: Duration = Duration::from_secs(1);
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 /// Asking for free GPUs costs the host a call of `nvidia-smi`.
 const LOOK_FOR_IDLE_EVERY: Duration = Duration::from_secs(2);
+/// Each command checks the inputs on a cluster once, and one that stays does so this often.
+const CHECK_INPUTS_EVERY: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SyncOptions {
@@ -232,13 +234,9 @@ impl RemoteSync {
                     && !host_setup.capacity.gpus.is_empty()
                     && submission.progress.iter().any(is_elsewhere);
                 let is_awaited = is_awaited_on(all, submission.number, host);
-                exchange(
-                    ports,
-                    link,
-                    submission,
-                    host_setup,
-                    ExchangeOptions { wants_gpus, is_awaited },
-                )
+                let checks_inputs = submission.next_input_check.is_none_or(|it| it.has_passed());
+                let options = ExchangeOptions { wants_gpus, is_awaited, checks_inputs };
+                exchange(ports, link, submission, host_setup, options)
             },
         );
         let places: Vec<(u32, String)> = items
@@ -261,6 +259,9 @@ impl RemoteSync {
                     }
                     (state.status, state.decisions) = (Some(status), Some(count));
                     submission.note_heard(&host);
+                    if submission.next_input_check.is_none_or(|it| it.has_passed()) {
+                        submission.next_input_check = Some(ports.deadline(CHECK_INPUTS_EVERY));
+                    }
                 }
                 Err(error) => {
                     state.status = None;

@@ -1,13 +1,15 @@
 //! How a host takes delivery of a submission.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use labq_core::UserError;
 use labq_core::submission::Submission;
+use labq_store::attempt::RunFolder;
 use labq_store::{Result, cluster, durable, ledger};
 
 use crate::ports::Ports;
-use crate::wire::{DeliverSubmission, SubmissionRef};
+use crate::wire::{CheckInputs, DeliverSubmission, LostInputs, SubmissionRef};
 
 /// Reads a submission, if its entry is in this host's store.
 fn find_entry(ports: Ports, wanted: &SubmissionRef) -> Result<Option<Submission>> {
@@ -48,7 +50,10 @@ pub fn take(ports: Ports, delivery: &DeliverSubmission) -> Result<()> {
         return Err(UserError::new(message, help).into());
     }
     let deadline = ports.deadline(Duration::from_secs(*patience));
-    while find_entry(ports, submission)?.is_none() {
+    loop {
+        if let Some(found) = find_entry(ports, submission)? {
+            return place_links(ports, submission, &found, outputs);
+        }
         if deadline.has_passed() {
             let message = format!("it does not see the submission in {}", root.display());
             let help = "check that the target's `drive` is mounted there";
@@ -56,11 +61,35 @@ pub fn take(ports: Ports, delivery: &DeliverSubmission) -> Result<()> {
         }
         ports.clock().sleep(Duration::from_millis(200));
     }
+}
 
-    // The links lie on the host's own disk, since a Samba drive has none. Their folder also marks
-    // the delivery.
-    let local_dir = ports.open_store(&submission.host_setup.local_dir)?;
+/// The links lie on the host's own disk, since a Samba drive has none. Their folder also marks the
+/// delivery.
+fn place_links(
+    ports: Ports,
+    SubmissionRef { host_setup, number, .. }: &SubmissionRef,
+    found: &Submission,
+    outputs: &[(PathBuf, PathBuf)],
+) -> Result<()> {
+    let (local_dir, root) = (ports.open_store(&host_setup.local_dir)?, &host_setup.store);
     let links: Vec<_> =
         outputs.iter().map(|(link, target)| (link.clone(), root.join(target))).collect();
-    ledger::place_outputs(&local_dir, number, &links)
+    if counts_links(found) {
+        ledger::note_output_count(&local_dir, *number, links.len())?;
+    }
+    ledger::place_outputs(&local_dir, *number, &links)
+}
+
+/// Whether a submission's runs check its links before they start, as they do on a cluster.
+fn counts_links(submission: &Submission) -> bool {
+    submission.cluster().is_some() && submission.jobs.iter().any(|it| !it.job.after.is_empty())
+}
+
+pub fn check_inputs(ports: Ports, request: CheckInputs) -> Result<LostInputs> {
+    let CheckInputs { submission, mut results } = request;
+    let host_setup = &submission.host_setup;
+    results.retain(|it| RunFolder::new(ports.fs(), host_setup.store.join(it)).has_lost_files());
+    let lacks_links = find_delivered(ports, &submission)?.is_some_and(|it| counts_links(&it))
+        && ledger::has_lost_outputs(&ports.store_at(&host_setup.local_dir), submission.number)?;
+    Ok(LostInputs { results, lacks_links })
 }

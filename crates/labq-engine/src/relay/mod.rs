@@ -10,14 +10,15 @@ mod sync;
 use labq_core::env::Vars;
 use labq_core::host::HostSettings;
 use labq_store::Result;
+use labq_store::attempt::RunFolder;
 use labq_store::transfer::{Disk, OwnDisk};
 
 use crate::agent_client::AgentClient;
 use crate::ports::{Ports, Scheduler};
 use crate::submitter::Variables;
 use crate::wire::{
-    DeliverSubmission, Exist, Incoming, List, ListReadable, Modes, Read, Remove, Reply, Request,
-    SyncRequest, Write,
+    CheckInputs, DeliverSubmission, Exist, Incoming, List, ListReadable, Modes, NoteSent, Read,
+    Remove, Reply, Request, SyncRequest, Write,
 };
 
 /// The port for what a login gives on this host.
@@ -44,6 +45,11 @@ impl Relay<'_> {
         let mut disk = OwnDisk(fs);
         match request.name.as_str() {
             DeliverSubmission::NAME => request.reply(|it| deliver::take(self.ports, &it)),
+            CheckInputs::NAME => request.reply(|it| deliver::check_inputs(self.ports, it)),
+            NoteSent::NAME => request.reply(|NoteSent(results)| {
+                let note = |(path, files)| Ok(RunFolder::new(fs, path).note_sent(files)?);
+                results.into_iter().try_for_each(note)
+            }),
             SyncRequest::NAME => request.reply_with_bytes(|it| self.sync(&it)),
             List::NAME => request.reply(|List(paths)| disk.list(paths)),
             ListReadable::NAME => request.reply(|ListReadable(paths)| {

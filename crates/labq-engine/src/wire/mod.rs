@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 pub use files::{Assemble, Exist, List, ListReadable, Modes, Read, Remove, Write};
-pub use sync::{DeliverSubmission, HostStatus, SubmissionRef, SyncRequest, SyncResponse};
+pub use sync::{
+    CheckInputs, DeliverSubmission, HostStatus, LostInputs, NoteSent, SubmissionRef, SyncRequest,
+    SyncResponse,
+};
 
 /// It is raised whenever a client of this release could not work with the relay of an earlier one.
 pub const PROTOCOL: u32 = 5;

@@ -1,6 +1,6 @@
 //! The requests with which a client hands a submission to a host, and hears how its runs go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -38,8 +38,30 @@ pub struct DeliverSubmission {
     pub outputs: Vec<(PathBuf, PathBuf)>,
 }
 
+/// Asks a cluster what a purge has taken of a submission's inputs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CheckInputs {
+    pub submission: SubmissionRef,
+    /// The folders of the results in question, relative to the store.
+    pub results: BTreeSet<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LostInputs {
+    /// The results that are gone, in whole or in part.
+    pub results: BTreeSet<PathBuf>,
+    /// Links for `{after.JOB}` are gone, which a second delivery puts back.
+    pub lacks_links: bool,
+}
+
+/// Tells a cluster how many saved files each of these results has, now that they have been sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NoteSent(pub Vec<(PathBuf, u64)>);
+
 crate::requests! {
     DeliverSubmission as "Admit" => ();
+    CheckInputs as "CheckInputs" => LostInputs;
+    NoteSent as "NoteSent" => ();
 }
 
 /// Brings a host up to date with a submission. The new lines of the journals come beside the reply.
