@@ -142,7 +142,9 @@ def test_a_node_on_which_activation_fails_says_so(bed):
     assert alice.states() == ["failed"] * 3
 
 
-@pytest.mark.parametrize("blow", ["kill -KILL $PPID", "kill -KILL $$", "scontrol requeue $SLURM_JOB_ID"])
+@pytest.mark.parametrize(
+    "blow", ["kill -KILL $PPID", "kill -KILL $$", "scontrol requeue $SLURM_JOB_ID"]
+)
 def test_a_worker_that_is_hit_before_it_takes_a_run_costs_no_run(bed, blow):
     """The blow falls during `activate`: on the worker, on its shell, and on the whole Slurm job."""
     alice, mark = bed.alice, bed.marks / "hit"

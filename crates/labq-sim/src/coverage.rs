@@ -56,6 +56,8 @@ counters! {
     Abandoned,
     RecoveryDecided,
     SparesCancelled,
+    StepsFolded,
+    ConfigSwept,
     FilesLeftOnHost,
     Revised,
     StartedRevised,

@@ -83,6 +83,7 @@ impl World {
             ["search", _] if self.me().kind == Kind::Relay => {
                 self.count(Counter::ObservationPassedOn)
             }
+            ["slurm", "folded"] => self.count(Counter::StepsFolded),
             ["slurm", "steps", step] if step.contains("ruling") => {
                 self.count(Counter::RecoveryDecided)
             }

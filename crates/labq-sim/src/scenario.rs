@@ -30,7 +30,7 @@ const TARGETS: [TargetKind; 5] = [
 
 /// The steps at which faults may gather, each an operation and a part of its path. Otherwise rare
 /// steps would hardly ever get any.
-const WEAK_STEPS: [&str; 24] = [
+const WEAK_STEPS: [&str; 26] = [
     "read:/ledger",
     "read:/journal",
     "rename:/ledger/",
@@ -50,6 +50,8 @@ const WEAK_STEPS: [&str; 24] = [
     "write:/run.json",
     "write:/.labq-part",
     "create:/attempts/",
+    "create:/steps/",
+    "remove:/slurm/",
     "remove:",
     "call:",
     "reply:",

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use labq_core::search::Observation;
 use labq_core::value::Params;
@@ -52,6 +52,10 @@ impl SearchLog {
             store: store.clone(),
             folder: ledger::entry_folder(store, submission).join("search"),
         }
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     fn place(&self, Update { run, attempt, number }: Update) -> PathBuf {

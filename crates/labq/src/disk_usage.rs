@@ -92,6 +92,10 @@ impl DiskUsage {
                 }
             }
         }
+        // Now that the hosts are connected, finished submissions can be tidied up there.
+        if scope.deletes {
+            workspace.project_state()?;
+        }
         Ok(disk_usage)
     }
 }

@@ -58,6 +58,10 @@ pub struct ClusterPlan {
     /// Which of the site's clusters the jobs go to, unless it is that of the login node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
+    /// Whether its workers can read steps that are folded into one file. Others would take those
+    /// runs for queued.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_folded: bool,
 }
 
 /// The workers for those runs of a job that have had certain shortages.

@@ -121,6 +121,7 @@ impl<'a> ClusterPlanner<'a> {
             binary: Default::default(),
             is_offline: self.config.internet == Some(false),
             cluster: self.info.cluster.clone(),
+            reads_folded: true,
         })
     }
 

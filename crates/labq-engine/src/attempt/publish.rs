@@ -12,6 +12,7 @@ use super::{Attempt, fault};
 /// From this many results on, one flush of the whole file system beats one for each file. It also
 /// waits for other people's writes, so it is kept for when runs end faster than they are flushed.
 const FLUSH_TOGETHER: usize = 4;
+const MOST_REPEATS: usize = 5;
 
 /// Publishes successful attempts of one submission, and returns each one's exit, in order.
 pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
@@ -29,7 +30,8 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
         publication.commit()?;
         Ok(Some(publication))
     };
-    let committed: Vec<Result<Option<Publication>>> = prepared.into_iter().map(commit).collect();
+    let committed: Vec<Result<Option<Publication>>> =
+        attempts.iter().zip(prepared).map(|(it, prepared)| insist(it, commit(prepared))).collect();
 
     if !(are_many && fs.sync_disk(&store.runs())) {
         let parents = committed.iter().flatten().flatten().flat_map(Publication::parents);
@@ -45,6 +47,29 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
         Err(error) => record_publish_failure(attempt, &error),
     };
     attempts.iter().zip(committed).map(exit).collect()
+}
+
+/// Starts over if the configuration's folder has gone meanwhile. On a cluster, one that has no
+/// result may be swept away at any time.
+fn insist(
+    attempt: &Attempt<'_>,
+    mut outcome: Result<Option<Publication>>,
+) -> Result<Option<Publication>> {
+    let is_on_cluster = attempt.host_submission.submission.cluster().is_some();
+    for _ in 0..MOST_REPEATS {
+        if !(is_on_cluster && outcome.as_ref().is_err_and(Error::is_not_found)) {
+            break;
+        }
+        attempt.fs().exists_now(attempt.result().path());
+        outcome = prepare(attempt).and_then(|prepared| {
+            if let Some(publication) = &prepared {
+                publication.flush()?;
+                publication.commit()?;
+            }
+            Ok(prepared)
+        });
+    }
+    outcome
 }
 
 /// Prepares to publish an attempt, unless its run's result is there already.

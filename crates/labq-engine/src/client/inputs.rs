@@ -86,12 +86,18 @@ impl Inputs<'_> {
             saves.insert(both(&result.join("saves")));
             if own.kind() == TargetKind::Cluster {
                 let here = RunFolder::new(fs, folder).count_saved_files();
-                counts.push((there.join(result), here + left.map_or(0, |left| left.note.files)));
+                let left = left.map_or(0, |left| left.note.files);
+                counts.push((there.join(result), here + left));
             }
         }
         // The host may put a result of its own into the same configuration's folder at any time. It
         // takes a folder that has runs and no YAML for somebody else's.
-        for pairs in [configs, saves].map(Vec::from_iter) {
+        let mut order = [configs, saves].map(Vec::from_iter);
+        // A cluster does not, and sweeps away a folder that has only the YAML.
+        if own.kind() == TargetKind::Cluster {
+            order.reverse();
+        }
+        for pairs in order {
             let (from, to) = (&mut OwnDisk(fs), &mut *self.link);
             Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs)?;
         }

@@ -4,6 +4,7 @@
 //! can take over where one has stopped.
 
 mod abandon;
+mod closing;
 mod exchange;
 mod fetch;
 mod filtered_disk;

@@ -69,6 +69,8 @@ pub struct RemoteSubmission {
     pub unfetchable: BTreeSet<u32>,
     /// When a cluster is next asked about purged inputs, unless that is at once.
     pub next_input_check: Option<Deadline>,
+    /// When a cluster is next asked to compact it, unless that is at once.
+    pub next_compaction: Option<Deadline>,
     /// This command has just made it, and has sent the code.
     pub is_fresh: bool,
     /// It is false where this store may be a copy, which must leave the original its results.
@@ -145,6 +147,7 @@ impl RemoteSubmission {
             filters: submission.jobs.iter().filter_map(|it| filter_of(&it.job)).collect(),
             unfetchable: BTreeSet::new(),
             next_input_check: None,
+            next_compaction: None,
             is_fresh: false,
             may_delete: false,
             is_on_drive: Mutex::new(was_heard || remote.kind() == TargetKind::SharedStore),
@@ -256,7 +259,7 @@ impl RemoteSubmission {
         self.remote.owes(progress, |host| self.is_gone(host))
     }
 
-    fn is_gone(&self, host: &str) -> bool {
+    pub(super) fn is_gone(&self, host: &str) -> bool {
         self.hosts.get(host).is_none_or(|host| host.record.is_gone)
     }
 

@@ -1,7 +1,6 @@
 //! Syncing with the hosts of a store's unfinished submissions: assign, exchange, fetch, tidy up.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use labq_core::UserError;
@@ -11,9 +10,10 @@ use labq_core::remote::{HostSetup, TargetKind};
 use labq_core::run::{EventKind, LedgerRef, RunProgress};
 use labq_core::text::printable;
 use labq_store::ports::Deadline;
-use labq_store::{Result, Store, durable, files, left_on_host};
+use labq_store::{Result, Store};
 
 use super::abandon::abandon_purged;
+use super::closing::close_finished;
 use super::exchange::{ExchangeOptions, exchange};
 use super::fetch::{self, FetchOutcome};
 use super::left_files;
@@ -112,7 +112,7 @@ impl RemoteSync {
                 changes += self.refresh()?;
             }
         }
-        self.close_finished()?;
+        close_finished(self.ports, &self.links, &mut self.submissions)?;
         Ok(SyncOutcome { has_changed: changes > 0, has_more })
     }
 
@@ -327,45 +327,6 @@ impl RemoteSync {
             }
         }
         Ok(total)
-    }
-
-    /// Deletes the inputs that finished submissions had on the hosts, and stops calling those.
-    fn close_finished(&mut self) -> Result<()> {
-        let reads_inputs = |it: &RemoteSubmission| {
-            it.is_pending() && it.submission.jobs.iter().any(|later| later.job.has_earlier_jobs())
-        };
-        let are_inputs_in_use = self.submissions.values().any(reads_inputs);
-        for submission in
-            self.submissions.values_mut().filter(|it| it.is_open() && !it.is_pending())
-        {
-            // An input is spare on a host only if it is here too, with all its files.
-            let is_whole = |input: &PathBuf| {
-                left_on_host::is_whole(self.ports.fs(), &self.store.root().join(input))
-            };
-            let outputs = submission.outputs()?.into_iter();
-            let inputs = outputs.map(|(_, saves)| files::parent(&saves).to_owned());
-            let spare: BTreeSet<PathBuf> = inputs.filter(is_whole).collect();
-            for host_setup in submission.remote.host_setups.clone() {
-                let name = host_setup.name();
-                let answers = submission.answers(name);
-                let is_live_or_unfetched =
-                    submission.as_on_hosts().any(|(_, run)| run.still_needs_host(name, answers));
-                let mut is_tidy = spare.is_empty()
-                    || submission.kind() == TargetKind::SharedStore
-                    || !submission.may_delete;
-                if !is_tidy && answers && !are_inputs_in_use {
-                    let there = || spare.iter().map(|input| host_setup.store.join(input)).collect();
-                    let mut links = self.links.lock();
-                    is_tidy = links.on_one(&host_setup.host, |link| link.remove(there())).is_ok();
-                }
-                if submission.is_open_on(name) && is_tidy && !is_live_or_unfetched {
-                    // The host is asked no more, so the copy of what it has said must last.
-                    durable::flush_journal(&self.store, submission.number, Some(name))?;
-                    submission.update_record(name, |record| record.is_closed = true);
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Reports what the latest exchanges have shown, and hands over the warnings.

@@ -303,10 +303,9 @@ impl Reconciler<'_> {
             && let Ok(text) = fs.read(&logs.join(name))
         {
             let words = one_line(&String::from_utf8_lossy(&text));
-            return format!(
-                "{what} before labq started: {words}; see {}",
-                logs.join(name).display()
-            );
+            // The client downloads the log to the same place in the project.
+            let log = logs.strip_prefix(submission.store().root()).unwrap_or(&logs).join(name);
+            return format!("{what} before labq started: {words}; see {}", log.display());
         }
         format!(
             "{what} and left no log, as when a node cannot write to {} or to the folder of an \

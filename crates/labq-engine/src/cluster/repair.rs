@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use labq_core::run::{EventKind, Exit, ExitKind, Placement, ProcessId, State};
 use labq_core::slurm::Allocation;
-use labq_core::slurm::listing::{JobListing, ListedJob};
+use labq_core::slurm::listing::JobListing;
 use labq_store::attempt::RunFolder;
 use labq_store::cluster::next_step;
 use labq_store::ports::Commit;
@@ -122,11 +122,6 @@ impl ClusterSubmission {
 
     /// Whether one of its workers has started and not ended.
     fn has_worker(&self, listing: &JobListing) -> bool {
-        let prefix = self.token_prefix();
-        let is_own = |job: &ListedJob| {
-            let mut arrays = (0..self.plan.groups.len()).flat_map(|group| self.arrays.of(group));
-            job.comment.starts_with(&prefix) || arrays.any(|array| array.id == job.array())
-        };
-        listing.0.iter().any(|job| job.is_live() && !job.is_waiting() && is_own(job))
+        self.live_jobs(listing).any(|job| !job.is_waiting())
     }
 }

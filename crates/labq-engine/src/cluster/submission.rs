@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use labq_core::revision::Tier;
 use labq_core::run::{EventKind, Exit, ExitKind, RunId, State};
 use labq_core::slurm::exit::{classify_exit, infer_exit};
-use labq_core::slurm::listing::{JobListing, JobState};
+use labq_core::slurm::listing::{JobListing, JobState, ListedJob};
 use labq_core::slurm::scaling::GroupState;
 use labq_core::slurm::{Allocation, ClusterPlan, WorkerGroup, WorkerSpec};
 use labq_core::submission::Entry;
@@ -145,8 +145,16 @@ impl ClusterSubmission {
     }
 
     /// The start of the comments of all its job arrays.
-    pub(super) fn token_prefix(&self) -> String {
+    fn token_prefix(&self) -> String {
         format!("labq-{}-", self.on_host.submission.token)
+    }
+
+    /// Those of its workers that have not ended.
+    pub fn live_jobs<'a>(&self, listing: &'a JobListing) -> impl Iterator<Item = &'a ListedJob> {
+        let (prefix, arrays) = (self.token_prefix(), self.arrays.all());
+        listing.0.iter().filter(|job| job.is_live()).filter(move |job| {
+            job.comment.starts_with(&prefix) || arrays.iter().any(|array| array.id == job.array())
+        })
     }
 
     /// Writes the batch script of a group and returns its path. One that is there is kept, since the

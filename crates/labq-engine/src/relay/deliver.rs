@@ -6,7 +6,7 @@ use std::time::Duration;
 use labq_core::UserError;
 use labq_core::submission::Submission;
 use labq_store::attempt::RunFolder;
-use labq_store::{Result, cluster, durable, ledger};
+use labq_store::{CONFIG_FILE, Result, cluster, durable, ledger};
 
 use crate::ports::Ports;
 use crate::wire::{CheckInputs, DeliverSubmission, LostInputs, SubmissionRef};
@@ -88,7 +88,11 @@ fn counts_links(submission: &Submission) -> bool {
 pub fn check_inputs(ports: Ports, request: CheckInputs) -> Result<LostInputs> {
     let CheckInputs { submission, mut results } = request;
     let host_setup = &submission.host_setup;
-    results.retain(|it| RunFolder::new(ports.fs(), host_setup.store.join(it)).has_lost_files());
+    results.retain(|result| {
+        let folder = host_setup.store.join(result);
+        !ports.fs().exists(&folder.with_file_name(CONFIG_FILE))
+            || RunFolder::new(ports.fs(), folder).has_lost_files()
+    });
     let lacks_links = find_delivered(ports, &submission)?.is_some_and(|it| counts_links(&it))
         && ledger::has_lost_outputs(&ports.store_at(&host_setup.local_dir), submission.number)?;
     Ok(LostInputs { results, lacks_links })

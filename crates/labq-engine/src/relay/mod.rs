@@ -4,6 +4,7 @@
 //! is handed. Every request can be repeated, so a client that is cut off simply begins again.
 
 mod cluster;
+mod compact;
 mod deliver;
 mod sync;
 
@@ -17,8 +18,8 @@ use crate::agent_client::AgentClient;
 use crate::ports::{Ports, Scheduler};
 use crate::submitter::Variables;
 use crate::wire::{
-    CheckInputs, DeliverSubmission, Exist, Incoming, List, ListReadable, Modes, NoteSent, Read,
-    Remove, Reply, Request, SyncRequest, Write,
+    CheckInputs, Compact, DeliverSubmission, Exist, Incoming, List, ListReadable, Modes, NoteSent,
+    Read, Remove, Reply, Request, SyncRequest, Write,
 };
 
 /// The port for what a login gives on this host.
@@ -45,6 +46,7 @@ impl Relay<'_> {
         let mut disk = OwnDisk(fs);
         match request.name.as_str() {
             DeliverSubmission::NAME => request.reply(|it| deliver::take(self.ports, &it)),
+            Compact::NAME => request.reply(|Compact(submission)| self.compact(&submission, bytes)),
             CheckInputs::NAME => request.reply(|it| deliver::check_inputs(self.ports, it)),
             NoteSent::NAME => request.reply(|NoteSent(results)| {
                 let note = |(path, files)| Ok(RunFolder::new(fs, path).note_sent(files)?);

@@ -4,7 +4,7 @@ use labq_core::remote::TargetKind;
 use labq_core::run::LedgerRef;
 use labq_core::submission::Submission;
 use labq_store::search_log::{SearchLog, ahead};
-use labq_store::{Result, Store, client_log, journal};
+use labq_store::{Result, Store, client_log, cluster, journal};
 
 use super::{Relay, deliver};
 use crate::agent_client::Caller;
@@ -28,11 +28,11 @@ impl Relay<'_> {
         // The search log comes before the decisions, which may bring a run that was drawn elsewhere.
         let search_log = SearchLog::of(&store, *number);
         let theirs = request.updates.iter().flatten().map(|it| (it.run, *it)).collect();
+        // A compacted submission's has been deleted for good.
+        let shares_log = request.updates.is_some() && !cluster::is_folded(&store, *number);
         if let Some(observations) = &request.observations {
             search_log.import(observations)?;
-        } else if request.updates.is_some()
-            && let lacking @ [_, ..] = &ahead(&theirs, &search_log.latest()?)[..]
-        {
+        } else if shares_log && let lacking @ [_, ..] = &ahead(&theirs, &search_log.latest()?)[..] {
             return Ok((SyncResponse::Lacks(lacking.to_vec()), Vec::new()));
         }
 
@@ -58,7 +58,7 @@ impl Relay<'_> {
             self.sync_agent(request, &store, &submission)?
         };
         // It is read after the events, so that the client has the draw of each run that has ended.
-        if request.updates.is_some() {
+        if shares_log {
             status.observations = search_log.read_all(ahead(&search_log.latest()?, &theirs))?;
         }
         Ok((SyncResponse::Current(Box::new(status)), lines))

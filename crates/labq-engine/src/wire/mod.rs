@@ -15,8 +15,8 @@ use serde_json::Value as Json;
 
 pub use files::{Assemble, Exist, List, ListReadable, Modes, Read, Remove, Write};
 pub use sync::{
-    CheckInputs, DeliverSubmission, HostStatus, LostInputs, NoteSent, SubmissionRef, SyncRequest,
-    SyncResponse,
+    CheckInputs, Compact, Compacted, DeliverSubmission, HostStatus, LostInputs, NoteSent,
+    SubmissionRef, SyncRequest, SyncResponse,
 };
 
 /// It is raised whenever a client of this release could not work with the relay of an earlier one.

@@ -58,7 +58,21 @@ pub struct LostInputs {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NoteSent(pub Vec<(PathBuf, u64)>);
 
+/// Has a cluster delete what it keeps for each run of a finished submission. The client's copy of
+/// all their events comes beside it. It can be repeated.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compact(pub SubmissionRef);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Compacted {
+    /// The names of the workers' logs that are finished. The client downloads and deletes them.
+    pub logs: Vec<String>,
+    /// Whether nothing else is left to do, now or later.
+    pub is_complete: bool,
+}
+
 crate::requests! {
+    Compact as "Compact" => Compacted;
     DeliverSubmission as "Admit" => ();
     CheckInputs as "CheckInputs" => LostInputs;
     NoteSent as "NoteSent" => ();

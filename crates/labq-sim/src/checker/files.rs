@@ -110,6 +110,7 @@ impl World {
     /// Checks that the project has every result and log, once `labq run` finds nothing more to do.
     pub fn check_end(&mut self) {
         self.check_files();
+        self.check_worker_logs();
         let scenario = self.scenario;
         let home = match scenario.target {
             TargetKind::SharedStore => Holdings::of([&self.drive], None),

@@ -2,6 +2,7 @@
 //!
 //! Runs that the user has abandoned are exempt, as they are in the product.
 
+mod cluster;
 mod files;
 mod search;
 mod starts;
@@ -9,6 +10,7 @@ mod starts;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use labq_core::remote::TargetKind;
 use labq_core::run::{LedgerRef, RunId, State};
@@ -25,6 +27,7 @@ pub const OUTPUT: &str = "output-";
 pub const LARGE: &str = "large-";
 pub const METRIC: &str = "loss";
 pub const CHECKPOINT: &str = "checkpoint";
+pub const WORKER_LOG: &[u8] = b"a worker's last words";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Promise {
@@ -110,6 +113,8 @@ pub struct Checker {
     pub has_mixup: bool,
     /// How many workers have ended in any other way than by returning.
     pub cut_off_workers: usize,
+    /// The logs that workers have flushed, relative to the store.
+    pub worker_logs: BTreeSet<PathBuf>,
     /// The runs that the user has tried to cancel.
     pub cancelled: BTreeSet<LedgerRef>,
     /// The runs that each revision is for, by its submission and its number.

@@ -270,6 +270,18 @@ impl FileSystem for Fake {
         })
     }
 
+    fn remove_empty_folder(&self, path: &Path) -> io::Result<()> {
+        call("remove", path, |world| {
+            let (folder, name, node) = world.place(path)?;
+            if !world.disk(path).list(node.ok_or(ErrorKind::NotFound)?, None)?.is_empty() {
+                return Err(ErrorKind::DirectoryNotEmpty.into());
+            }
+            world.change(path, &[(folder, name, None)]);
+            world.count(Counter::ConfigSwept);
+            Ok(())
+        })
+    }
+
     fn sync(&self, path: &Path) -> io::Result<()> {
         call("sync", path, |world| {
             let (node, machine) = (world.find(path)?, world.me().machine);

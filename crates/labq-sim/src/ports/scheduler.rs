@@ -11,9 +11,10 @@ use labq_core::slurm::{Allocation, WorkerSpec};
 use labq_engine::cluster::worker::{self, SlotResources, WorkerArguments, WorkerNode};
 use labq_engine::ports::{ArrayRequest, Scheduler, ScriptPaths, Signal, SubmitError, WorkerJob};
 use labq_engine::submitter::Variables;
-use labq_store::Result;
+use labq_store::{Result, cluster};
 
 use super::{Fake, ports};
+use crate::checker::WORKER_LOG;
 use crate::coverage::Counter;
 use crate::scenario::{LAPTOP, MachineId, NAMES};
 use crate::world::{self, Kind, Pid, World, millis, step};
@@ -289,6 +290,13 @@ fn run_worker(job: &Job, store: PathBuf) {
     {
         world::with(|world| world.note(|| format!("fails: {error}")));
         world::exit();
+    }
+    // A worker may write to its log until the end.
+    world::sleep(world::with(|world| world.up_to(millis(300))));
+    let log = cluster::logs(&ports().store_at(&store), number).join(format!("{}.log", job.id()));
+    if ports().fs().write_synced(&log, WORKER_LOG).is_ok() {
+        let inner = log.strip_prefix(&store).expect("a path in the store").to_owned();
+        world::with(|world| world.checker.worker_logs.insert(inner));
     }
 }
 

@@ -82,6 +82,10 @@ impl ArrayRegistry {
         Ok(())
     }
 
+    pub fn all(&self) -> &[JobArray] {
+        &self.arrays
+    }
+
     /// Returns a group's arrays, oldest first.
     pub fn of(&self, group: usize) -> &[JobArray] {
         let bound = |group: usize| self.arrays.partition_point(|array| array.group < group);
@@ -94,7 +98,7 @@ impl ArrayRegistry {
 
     /// Records an array under its group and number. Returns `Lost` if another array has those.
     pub fn register(&mut self, array: JobArray) -> io::Result<Commit> {
-        let place = self.folder.join(format!("{}.{}", array.group, array.number));
+        let place = self.folder.join(place_name(&array));
         let line = format!("{} {}\n", array.id, array.workers);
         let owner = || {
             self.fs.exists_now(&place);
@@ -128,6 +132,11 @@ impl ArrayRegistry {
     pub fn set_flag(&self, array: &JobArray, flag: ArrayFlag) -> io::Result<Commit> {
         self.fs.create_once(&self.folder.join(flag_name(array.group, array.number, flag)))
     }
+}
+
+/// The name of the folder that holds an array's id.
+pub(super) fn place_name(array: &JobArray) -> String {
+    format!("{}.{}", array.group, array.number)
 }
 
 fn flag_name(group: usize, number: u32, flag: ArrayFlag) -> String {

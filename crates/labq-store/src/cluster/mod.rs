@@ -4,7 +4,9 @@
 //! outcome is a folder that is renamed into place with that outcome inside.
 
 mod array_registry;
+mod folded;
 mod run_log;
+mod sweeper;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +14,9 @@ use std::path::{Path, PathBuf};
 use crate::ports::{Commit, Fs};
 use crate::{Store, files, ledger};
 pub use array_registry::{ArrayFlag, ArrayRegistry};
+pub use folded::{fold, is_folded};
 pub use run_log::{Recovery, RunLog, next_step};
+pub use sweeper::Sweeper;
 
 pub fn folder(store: &Store, submission: u32) -> PathBuf {
     ledger::entry_folder(store, submission).join("slurm")

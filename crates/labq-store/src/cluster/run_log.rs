@@ -3,19 +3,21 @@
 //! An odd step says what became of a queued run: it was claimed, cancelled or blocked. An even one
 //! says how that attempt ended. So of a worker that records a success and somebody who declares it
 //! lost, one wins, however late the file system shows either to the other.
+//!
+//! Once the steps are [folded](super::fold), no step can be taken.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use labq_core::run::{Event, EventKind, RunProgress, State};
 
-use super::commit_file;
+use super::{commit_file, folded};
 use crate::ports::{Commit, OpenMode, System};
-use crate::{Error, Result, Store, files};
+use crate::{Error, Result, Store, files, journal};
 
 pub(super) const STEPS: &str = "steps";
 pub(super) const CANCELS: &str = "cancels";
@@ -48,6 +50,8 @@ pub struct RunLog {
     progress: Vec<RunProgress>,
     /// The last step of each run, as of the latest listing.
     last_steps: BTreeMap<u32, u32>,
+    /// The events of each run, once the steps are folded.
+    folded: Option<BTreeMap<u32, Vec<Event>>>,
 }
 
 impl RunLog {
@@ -57,6 +61,7 @@ impl RunLog {
             folder: super::folder(store, submission),
             progress: vec![RunProgress::default(); runs as usize],
             last_steps: BTreeMap::new(),
+            folded: None,
         };
         log.refresh()?;
         Ok(log)
@@ -86,6 +91,40 @@ impl RunLog {
 
     /// Reads the steps that others have taken.
     pub fn refresh(&mut self) -> Result<()> {
+        if self.folded.is_some() {
+            return Ok(());
+        }
+        let outcome = self.read_steps();
+        // This comes last, since steps may have been deleted while they were read.
+        if self.finds_folded()? { Ok(()) } else { outcome }
+    }
+
+    /// Whether the steps are folded by now. If so, it goes by that from here on.
+    fn finds_folded(&mut self) -> Result<bool> {
+        if self.folded.is_none() {
+            let runs = self.progress.len() as u32;
+            let Some(all) = folded::read(self.system, &self.folder, runs)? else {
+                return Ok(false);
+            };
+            self.progress = journal::replay(runs, &all);
+            let by_run = self.folded.insert(BTreeMap::new());
+            all.into_iter().for_each(|event| by_run.entry(event.run).or_default().push(event));
+        }
+        Ok(true)
+    }
+
+    /// Takes a place among the steps. A place that is free only because of folding is not taken.
+    fn take_place(&mut self, place: &Path, name: &str, content: &[u8]) -> Result<Commit> {
+        let fs = self.system.fs;
+        let commit = commit_file(fs, place, name, content);
+        if self.finds_folded()? {
+            fs.remove(place)?;
+            return Ok(Commit::Lost);
+        }
+        Ok(commit?)
+    }
+
+    fn read_steps(&mut self) -> Result<()> {
         let mut done = BTreeSet::new();
         for name in self.system.fs.text_names(&self.folder.join(STEPS))? {
             match name.split_once('.').map(|(run, step)| (run.parse(), step.parse(), step)) {
@@ -151,7 +190,7 @@ impl RunLog {
         let fs = self.system.fs;
         let has = |step| fs.exists_now(&self.path(run, step).join(EVENT_FILE));
         let is_done = self.get(run).is_some_and(|progress| progress.state == State::Done);
-        if is_done && !(first..=self.last_step(run).max(first)).all(has) {
+        if is_done && self.folded.is_none() && !(first..=self.last_step(run).max(first)).all(has) {
             fs.remove(&self.path(run, DONE))?;
             self.progress[run as usize] = RunProgress::default();
             self.catch_up(run)?;
@@ -172,8 +211,11 @@ impl RunLog {
         Ok(())
     }
 
-    /// Reads a run's events from the step `first` on.
+    /// Reads a run's events from the step `first` on, or all of them once they are folded.
     pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
+        if let Some(folded) = &self.folded {
+            return Ok(folded.get(&run).cloned().unwrap_or_default());
+        }
         let steps = first..=self.last_step(run);
         steps.map_while(|step| self.event(run, step).transpose()).collect()
     }
@@ -202,7 +244,7 @@ impl RunLog {
         let place = self.path(run, step);
         let event = Event { run, at, kind };
         let json = serde_json::to_vec(&event).map_err(io::Error::from)?;
-        if commit_file(fs, &place, EVENT_FILE, &json)? == Commit::Lost {
+        if self.take_place(&place, EVENT_FILE, &json)? == Commit::Lost {
             self.catch_up(run)?;
             return Ok(Commit::Lost);
         }
@@ -222,15 +264,15 @@ impl RunLog {
     /// The first proposal decides for all. Otherwise one could publish a success while another,
     /// who does not see its record yet, records a failure.
     pub fn decide_recovery(
-        &self,
+        &mut self,
         run: u32,
         attempt: u32,
         proposal: Recovery,
-    ) -> io::Result<Option<Recovery>> {
+    ) -> Result<Option<Recovery>> {
         let fs = self.system.fs;
         let place = self.path(run, format_args!("{RECOVERY}-{attempt}"));
         let word = if proposal == Recovery::TrustRecord { TRUSTED } else { "distrusted" };
-        if commit_file(fs, &place, RECOVERY, word.as_bytes())? == Commit::Won {
+        if self.take_place(&place, RECOVERY, word.as_bytes())? == Commit::Won {
             return Ok(Some(proposal));
         }
         let decided = files::optional(fs.read_to_string(&place.join(RECOVERY)))?;
@@ -287,7 +329,7 @@ mod tests {
         let (store, now) = (Store::open(folder.path()).unwrap(), Timestamp::now());
         fs_err::create_dir_all(crate::ledger::entry_folder(&store, 1)).unwrap();
         super::super::create_folders(&store, 1).unwrap();
-        let [mut one, mut other] = [(); 2].map(|()| RunLog::read(&store, 1, 1).unwrap());
+        let [mut one, mut other, mut late] = [(); 3].map(|()| RunLog::read(&store, 1, 1).unwrap());
         assert_eq!(one.commit(0, start(1), now).unwrap(), Commit::Won);
         assert_eq!(other.commit(0, start(2), now).unwrap(), Commit::Lost);
         let trust = Recovery::TrustRecord;
@@ -300,5 +342,15 @@ mod tests {
         assert_eq!(other.commit(0, lost, now).unwrap(), Commit::Lost);
         assert_eq!(other.get(0).unwrap().state, State::Done);
         assert_eq!(RunLog::read(&store, 1, 1).unwrap().events(0, 1).unwrap().len(), 2);
+
+        let mut lines = Vec::new();
+        crate::events::write_lines(&mut lines, &one.events(0, 1).unwrap()).unwrap();
+        let fold = |lines| folded::fold(&store, 1, 1, lines).unwrap();
+        assert!(!fold(&lines[..lines.len() - 5]) && fold(&lines));
+        for step in ["1", "2", DONE] {
+            files::remove(&one.path(0, step)).unwrap();
+        }
+        assert_eq!(late.commit(0, start(3), now).unwrap(), Commit::Lost);
+        assert_eq!(late.get(0).unwrap().state, State::Done);
     }
 }

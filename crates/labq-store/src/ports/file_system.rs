@@ -50,6 +50,9 @@ pub trait FileSystem: Debug + Sync {
     /// Deletes a file or a whole folder, if it exists, also where it is read-only.
     fn remove(&self, path: &Path) -> io::Result<()>;
 
+    /// Deletes a folder, and fails if anything is in it.
+    fn remove_empty_folder(&self, path: &Path) -> io::Result<()>;
+
     /// Flushes one file or folder to its disk.
     fn sync(&self, path: &Path) -> io::Result<()>;
 

@@ -129,6 +129,10 @@ impl FileSystem for Os {
         files::remove_by_force(path)
     }
 
+    fn remove_empty_folder(&self, path: &Path) -> io::Result<()> {
+        fs_err::remove_dir(path)
+    }
+
     fn sync(&self, path: &Path) -> io::Result<()> {
         files::sync(path)
     }
