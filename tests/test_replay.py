@@ -82,3 +82,13 @@ def test_a_run_of_a_cluster_is_replayed_with_this_machines_data(bed):
     alice.labq("run", "--on", "c")
     assert alice.labq("replay", "train.1.0", "--into", "../again").stdout == "scan\nlabel\nfirst\n"
     assert (alice.folder / "again/data/models/model").exists()
+
+
+def test_a_replay_has_the_many_data_files_that_the_record_does_not_list(lab):
+    lab.write(".gitignore", "data/*\n!data/.gitkeep\n")
+    for name in (".gitkeep", *(f"scan{number}" for number in range(50))):
+        lab.write(f"data/{name}", "")
+    lab.labq("run", "--name", "a", "--", "ls data | wc -l")
+    (record,) = lab.root.glob("runs/a/*/*/run.json")
+    assert "scan" not in record.read_text()
+    assert lab.labq("replay", "a.1.0").stdout == "50\n"

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+const MOST_RECORDED_LINKS: usize = 20;
+
 /// The snapshot that runs get, and how their copies of it are set up.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
@@ -35,6 +37,16 @@ pub struct Code {
 impl Code {
     /// The folder in each copy that holds the links to renamed packages.
     pub const PACKAGE_LINKS: &str = ".labq-imports";
+
+    /// Returns the code as each run's record has it. A long list of links to single files in `data/`
+    /// is left out, and the submission has it.
+    pub fn abridged(&self) -> Self {
+        let mut code = self.clone();
+        if code.links.len() > MOST_RECORDED_LINKS {
+            code.links.retain(|link| !link.starts_with("data/"));
+        }
+        code
+    }
 
     /// Returns the ids of all snapshots that are stored for this code.
     pub fn snapshots(&self) -> impl Iterator<Item = &String> {

@@ -50,6 +50,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub save_path: Option<String>,
     pub project: PathBuf,
+    /// It is [abridged](Code::abridged).
     pub code: Code,
     /// An id that changes with the job's command.
     pub command_id: String,

@@ -60,6 +60,9 @@ impl<'a> ComparedRun<'a> {
             let provenance = Arc::make_mut(known);
             provenance.command = Some(record.command_id.clone());
             provenance.code.clone_from(&record.code);
+            if let Some(submission) = project_state.submission_of(found.run) {
+                provenance.code.links.clone_from(&submission.code.links);
+            }
             provenance.fingerprints.clone_from(&record.fingerprints);
             provenance.accepted.clear();
         }

@@ -152,7 +152,7 @@ impl<'a> Execution<'a> {
             folder: folder.path().to_owned(),
             save_path: work_files::ludwig_folder(self.attempt),
             project: submission.root.clone(),
-            code: submission.code.clone(),
+            code: submission.code.abridged(),
             command_id: job.command_id(),
             fingerprints: Fingerprints {
                 begun_with: self.attempt.begun_with.cloned(),

@@ -57,6 +57,9 @@ impl<'a> Replay<'a> {
 
         let store = &project_state.store;
         let submitted = submitted(project_state, &found);
+        if let Some(submission) = project_state.submission_of(found.run) {
+            record.code.links.clone_from(&submission.code.links);
+        }
         if record.target != LOCAL_TARGET {
             ui::say(format_args!(
                 "It ran on {}, and now gets this machine's programs.",
