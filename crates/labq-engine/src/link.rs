@@ -25,6 +25,16 @@ pub trait Channel: Debug + Send {
     /// Sends a request and waits for its reply. `hear` gets lines for the user meanwhile.
     fn call(&mut self, request: &Outgoing, bytes: &[u8], hear: &dyn Fn(&str)) -> Result<Reply>;
 
+    /// Makes two calls in order. It may send both before it waits, which saves a round trip.
+    fn call_both(&mut self, first: &Outgoing, second: &Outgoing) -> Result<[Reply; 2]> {
+        Ok([self.call(first, &[], &|_| ())?, self.call(second, &[], &|_| ())?])
+    }
+
+    /// Makes a call whose failure is only worth a warning. It may return before the reply has come.
+    fn post(&mut self, request: &Outgoing) -> Result<()> {
+        self.call(request, &[], &|_| ()).map(drop)
+    }
+
     fn state(&self) -> ChannelState;
 
     /// Begins to connect in the background: for a first call, or again once a retry is due.
@@ -33,7 +43,7 @@ pub trait Channel: Debug + Send {
     /// Closes the channel if another command is waiting for it.
     fn yield_if_wanted(&mut self);
 
-    /// Lets the relay end, and does not wait for that.
+    /// Lets the relay end for good. Neither this nor dropping the channel waits for that.
     fn hang_up(&self);
 
     fn close(&mut self);
@@ -77,6 +87,18 @@ impl Link {
         self.call(request, bytes, &|line| log::debug!("{host}: {line}"))
     }
 
+    /// Asks two things in one round trip, and returns the bytes beside the second reply too. The
+    /// second is carried out even if the first fails.
+    pub fn ask_both<A: Request, B: Request>(
+        &mut self,
+        first: &A,
+        second: &B,
+    ) -> Result<(A::Reply, (B::Reply, Vec<u8>))> {
+        let [first, second] =
+            self.channel.call_both(&Outgoing::new(first)?, &Outgoing::new(second)?)?;
+        Ok((first.read::<A>()?.0, second.read::<B>()?))
+    }
+
     /// Asks for long work. `hear` gets lines for the user meanwhile.
     pub fn ask_with_progress<R: Request>(
         &mut self,
@@ -101,6 +123,14 @@ impl Link {
             return Ok(());
         }
         self.ask(&wire::Remove(paths.into_iter().map(AnyPath).collect()))
+    }
+
+    /// Has spare copies deleted on the host, and does not wait for that.
+    pub fn discard(&mut self, paths: Vec<PathBuf>) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        self.channel.post(&Outgoing::new(&wire::Remove(paths.into_iter().map(AnyPath).collect()))?)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Starts labq's relay from a bare `sh` on a host, and installs labq there first if necessary.
 //!
-//! The script goes to `sh` on its standard input, since the login shell may be tcsh, and answers
-//! come as marked lines, since its start-up files may print anything. Nothing is sent before it is
-//! asked for: `sh` would read ahead, and keep it from the program that it is meant for.
+//! One line on `ssh`'s command line starts a labq that is there already. Any further script goes to
+//! `sh` on its standard input, since the login shell may be tcsh. Answers come as marked lines, since
+//! its start-up files may print anything. Nothing is sent before it is asked for: `sh` would read
+//! ahead, and keep it from the program that it is meant for.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -16,7 +17,7 @@ use labq_node::home::build_name;
 use labq_node::relay::frame::GREETING;
 use labq_node::{machine, sys};
 
-use crate::linux_binaries::{architecture_of, find};
+use crate::linux_binaries::{ARCHITECTURES, architecture_of, find};
 
 /// The first word of each line that is an answer of the script.
 const MARK: &str = "labq-says";
@@ -176,12 +177,38 @@ pub fn await_relay(stream: &mut BufReader<UnixStream>) -> io::Result<BootstrapOu
     }
 }
 
-/// Tries each candidate until one starts as the relay. `configured` is the target's `binary`.
+/// Returns the command for the login shell. It starts the first candidate if the host has that,
+/// which saves a round trip, and otherwise becomes a bare `sh`.
+///
+/// The script has no quote, backslash, `!` or line end, which shells read in different ways.
+pub fn first_command(configured: Option<&str>) -> io::Result<String> {
+    let mut binaries = vec![(sys::platform(), sys::own_binary()?)];
+    if configured.is_none() {
+        binaries
+            .extend(ARCHITECTURES.iter().flat_map(|it| Some((format!("Linux {it}"), find(it)?))));
+    }
+    let mut cases = String::new();
+    for (platform, binary) in binaries {
+        let build = build_name(&binary).map_err(io::Error::other)?;
+        cases += &format!(r#""{platform}") p={FOLDER}/{build}/labq;; "#);
+    }
+    Ok(format!(
+        "sh -c 'p=false; case $(uname -sm) in {cases}esac; \
+         \"$p\" relay --speaks {PROTOCOL} >/dev/null 2>&1 </dev/null && exec \"$p\" relay; \
+         echo; echo {MARK} ready; exec sh'"
+    ))
+}
+
+/// Goes on from [`first_command`], and tries each candidate until one starts as the relay.
+/// `configured` is the target's `binary`.
 pub fn start_relay(
     stream: &mut BufReader<UnixStream>,
     configured: Option<&str>,
 ) -> io::Result<BootstrapOutcome> {
     let mut shell = Shell(stream);
+    if let BootstrapLine::Greeting(binary) = shell.read_answer()? {
+        return Ok(BootstrapOutcome::Ready(binary));
+    }
     let mut host_platform = String::new();
     let mut last_complaint = String::new();
     for candidate in candidates(configured) {

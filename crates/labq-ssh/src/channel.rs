@@ -14,7 +14,7 @@ use labq_engine::wire::{Outgoing, Reply, protocol_error};
 use labq_store::{Error, Result};
 
 use crate::openssh::{AuthMode, ConnectError, Master};
-use crate::session::Session;
+use crate::session::{SURELY_BUFFERED, Session};
 
 const YIELD_EVERY: Duration = Duration::from_millis(20);
 const RETRY_EVERY: Duration = Duration::from_secs(5);
@@ -123,29 +123,67 @@ impl SshChannel {
             State::Closed | State::Opening(_) => Err(protocol_error("no channel")),
         }
     }
-}
 
-impl Channel for SshChannel {
-    fn call(&mut self, request: &Outgoing, bytes: &[u8], on_note: &dyn Fn(&str)) -> Result<Reply> {
+    /// Does some work with the session. If that fails, the channel is down.
+    fn with_session<T>(
+        &mut self,
+        work: impl FnOnce(&mut Session) -> Result<T, ConnectError>,
+    ) -> Result<T> {
         let started = Instant::now();
-        let reply = self.session()?.call(request, bytes, &|note| on_note(&printable(note)));
-        // A request's body is never shown, since it may hold secrets.
-        let received = reply.as_ref().map_or(0, |reply| reply.json.len() + reply.bytes.len());
-        log::debug!(
-            "{}: {}, {} sent, {} received ({:.0?})",
-            self.host.name(),
-            request.label,
-            Size((request.json.len() + bytes.len()) as u64),
-            Size(received as u64),
-            started.elapsed()
-        );
-        reply.map_err(|error| {
+        work(self.session()?).map_err(|error| {
             let unavailable = Error::Unavailable(error.user_error.clone());
             // A host that hangs must not spend most of the time holding up the others.
             let retry_at = Instant::now() + RETRY_EVERY + 4 * started.elapsed();
             self.state = State::Down { error, retry_at, retry: None };
             unavailable
         })
+    }
+
+    /// Logs a call for `labq -v`. A request's body is never shown, since it may hold secrets.
+    fn log(&self, request: &Outgoing, bytes: usize, reply: Option<&Reply>, started: Instant) {
+        let received = reply.map_or(0, |reply| reply.json.len() + reply.bytes.len());
+        log::debug!(
+            "{}: {}, {} sent, {} received ({:.0?})",
+            self.host.name(),
+            request.label,
+            Size((request.json.len() + bytes) as u64),
+            Size(received as u64),
+            started.elapsed()
+        );
+    }
+}
+
+impl Channel for SshChannel {
+    fn call(&mut self, request: &Outgoing, bytes: &[u8], on_note: &dyn Fn(&str)) -> Result<Reply> {
+        let started = Instant::now();
+        let on_note = |note: &str| on_note(&printable(note));
+        let reply = self.with_session(|session| session.call(request, bytes, &on_note));
+        self.log(request, bytes.len(), reply.as_ref().ok(), started);
+        reply
+    }
+
+    fn call_both(&mut self, first: &Outgoing, second: &Outgoing) -> Result<[Reply; 2]> {
+        let (started, name) = (Instant::now(), self.host.name().to_owned());
+        let on_note = |note: &str| log::debug!("{name}: {}", printable(note));
+        // While the relay works on the first, writing a large second one could time out.
+        if second.json.len() > SURELY_BUFFERED {
+            return Ok([self.call(first, &[], &on_note)?, self.call(second, &[], &on_note)?]);
+        }
+        let replies = self.with_session(|session| {
+            session.send(first, &[])?;
+            session.send(second, &[])?;
+            let reply = session.receive(first.patience, &on_note)?;
+            Ok([reply, session.receive(second.patience, &on_note)?])
+        })?;
+        for (request, reply) in [first, second].into_iter().zip(&replies) {
+            self.log(request, 0, Some(reply), started);
+        }
+        Ok(replies)
+    }
+
+    fn post(&mut self, request: &Outgoing) -> Result<()> {
+        self.log(request, 0, None, Instant::now());
+        self.with_session(|session| session.post(request))
     }
 
     fn state(&self) -> ChannelState {

@@ -3,6 +3,7 @@
 //! A server may allow a single channel on a connection, so labq commands take turns: one holds a
 //! lock while its channel is open, and closes it when another says that it is waiting.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Seek};
 use std::net::Shutdown;
@@ -12,7 +13,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use labq_engine::wire::{Outgoing, Patience, Reply};
+use labq_engine::wire::{Outgoing, Patience, Remove, Reply};
 use labq_node::home::runtime_file;
 use labq_node::relay::frame;
 use labq_node::sys;
@@ -30,6 +31,8 @@ const LONG_WORK_TIMEOUT: Duration = Duration::from_secs(300);
 const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long to keep trying while the server allows no further channel.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
+/// So many bytes can be written without anybody reading them.
+pub const SURELY_BUFFERED: usize = 128 << 10;
 
 /// An open channel to the relay on one host.
 #[derive(Debug)]
@@ -40,6 +43,10 @@ pub struct Session {
     pub binary: String,
     turn: Option<Turn>,
     is_broken: bool,
+    /// The patience for the reply to a posted request, until that reply is read.
+    posted: Option<Patience>,
+    /// Whether this command will open no other channel.
+    is_last: Cell<bool>,
 }
 
 /// One command's turn to have a channel to a host.
@@ -108,7 +115,8 @@ impl Session {
 
     /// Starts the relay over this connection, without waiting for a turn.
     pub fn through(master: &Master, configured_binary: Option<&str>) -> Result<Self, ConnectError> {
-        Self::start(master.command(false, &["sh"]), |stream| {
+        let command = bootstrap::first_command(configured_binary)?;
+        Self::start(master.command(false, &[&command]), |stream| {
             bootstrap::start_relay(stream, configured_binary)
         })
     }
@@ -137,6 +145,8 @@ impl Session {
             binary: String::new(),
             turn: None,
             is_broken: false,
+            posted: None,
+            is_last: Cell::new(false),
         };
         match handshake(&mut session.stream) {
             Ok(BootstrapOutcome::Ready(binary)) => {
@@ -170,37 +180,75 @@ impl Session {
         }
     }
 
-    /// Sends a request and returns the reply. Meanwhile `on_note` gets the lines that are for the
-    /// user. After an error the session is of no more use.
+    /// Sends a request and returns the reply.
     pub fn call(
         &mut self,
         request: &Outgoing,
         bytes: &[u8],
         on_note: &dyn Fn(&str),
     ) -> Result<Reply, ConnectError> {
-        let deadline = match request.patience {
+        self.send(request, bytes)?;
+        self.receive(request.patience, on_note)
+    }
+
+    /// Sends a request. After an error the session is of no more use.
+    pub fn send(&mut self, request: &Outgoing, bytes: &[u8]) -> Result<(), ConnectError> {
+        // A relay that is still at work reads nothing, and a large request would time out.
+        if request.json.len() + bytes.len() > SURELY_BUFFERED {
+            self.settle_posted()?;
+        }
+        let sent = frame::write_frame(self.stream.get_mut(), &request.json, bytes);
+        self.check(sent)
+    }
+
+    /// Sends a request whose reply nobody waits for. It has none but an error, which is a warning.
+    pub fn post(&mut self, request: &Outgoing) -> Result<(), ConnectError> {
+        self.settle_posted()?;
+        self.send(request, &[])?;
+        self.posted = Some(request.patience);
+        Ok(())
+    }
+
+    fn settle_posted(&mut self) -> Result<(), ConnectError> {
+        let Some(patience) = self.posted.take() else { return Ok(()) };
+        if let Err(error) = self.receive(patience, &|_| ())?.read::<Remove>() {
+            log::warn!("{}", error.in_one_line());
+        }
+        Ok(())
+    }
+
+    /// Returns the reply to the oldest request that has been sent. Meanwhile `on_note` gets the
+    /// lines that are for the user.
+    pub fn receive(
+        &mut self,
+        patience: Patience,
+        on_note: &dyn Fn(&str),
+    ) -> Result<Reply, ConnectError> {
+        self.settle_posted()?;
+        let deadline = match patience {
             Patience::Seconds => Some(Instant::now() + ROUTINE_WORK_TIMEOUT),
             Patience::Minutes => Some(Instant::now() + LONG_WORK_TIMEOUT),
             Patience::Unlimited => None,
         };
-        let mut exchange = || {
-            frame::write_frame(self.stream.get_mut(), &request.json, bytes)?;
-            loop {
-                let (json, payload) = frame::read_frame(&mut self.stream)?;
-                if !json.is_empty() {
-                    return Ok(Reply { json, bytes: payload });
-                }
-                // A frame without JSON is a note for the user, or a heartbeat if it is empty.
-                if !payload.is_empty() {
-                    on_note(&String::from_utf8_lossy(&payload));
-                } else if deadline.is_some_and(|at| Instant::now() >= at) {
-                    return Err(io::Error::from(ErrorKind::TimedOut));
-                }
+        let mut read = || loop {
+            let (json, payload) = frame::read_frame(&mut self.stream)?;
+            if !json.is_empty() {
+                return Ok(Reply { json, bytes: payload });
+            }
+            // A frame without JSON is a note for the user, or a heartbeat if it is empty.
+            if !payload.is_empty() {
+                on_note(&String::from_utf8_lossy(&payload));
+            } else if deadline.is_some_and(|at| Instant::now() >= at) {
+                return Err(io::Error::from(ErrorKind::TimedOut));
             }
         };
-        let reply = exchange();
-        self.is_broken = reply.is_err();
-        reply.map_err(|error| connection_lost(&error))
+        let reply = read();
+        self.check(reply)
+    }
+
+    fn check<T>(&mut self, outcome: io::Result<T>) -> Result<T, ConnectError> {
+        self.is_broken |= outcome.is_err();
+        outcome.map_err(|error| connection_lost(&error))
     }
 
     /// Returns whether another command is waiting for this session to close.
@@ -208,8 +256,13 @@ impl Session {
         self.turn.as_ref().is_some_and(Turn::is_wanted)
     }
 
-    /// Lets the relay end, without waiting for that.
+    /// Lets the relay end as the command ends, without waiting for that.
     pub fn hang_up(&self) {
+        self.is_last.set(true);
+        self.end_input();
+    }
+
+    fn end_input(&self) {
         let _ = self.stream.get_ref().shutdown(Shutdown::Write);
     }
 }
@@ -226,12 +279,18 @@ fn connection_lost(error: &io::Error) -> ConnectError {
 }
 
 impl Drop for Session {
-    /// Waits briefly for `ssh` to end, since the server must close the channel before the next
-    /// command has its turn.
+    /// Waits briefly for `ssh` to end if another channel is about to be opened, since the server
+    /// may have to close this one first.
     fn drop(&mut self) {
-        self.hang_up();
+        self.end_input();
+        if !self.is_broken {
+            // What is not deleted now is only a second copy.
+            let _ = self.settle_posted();
+        }
+        let has_successor = !self.is_last.get() || self.is_wanted();
         let deadline = Instant::now() + Duration::from_secs(1);
-        while !self.is_broken
+        while has_successor
+            && !self.is_broken
             && Instant::now() < deadline
             && matches!(self.ssh.try_wait(), Ok(None))
         {

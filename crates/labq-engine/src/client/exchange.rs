@@ -1,5 +1,6 @@
 //! One exchange with one host about one submission: it gets what it lacks, and gives its journal.
 
+use std::path::PathBuf;
 use std::sync::PoisonError;
 
 use labq_core::UserError;
@@ -55,8 +56,13 @@ impl Exchange<'_> {
         let state = own.hosts.get(name).ok_or_else(|| protocol_error("an unknown host"))?;
         let count = own.decision_count();
         let mut known = state.decisions.unwrap_or(count);
+        let mut delivery = None;
         if own.is_fresh && state.decisions.is_none() {
-            self.deliver(DRIVE_PATIENCE)?;
+            if own.kind().has_drive() {
+                self.deliver(DRIVE_PATIENCE)?;
+            } else {
+                delivery = Some(self.delivery_with_entry(own.outputs()?)?);
+            }
             known = 0;
         } else if options.checks_inputs
             && own.kind() == TargetKind::Cluster
@@ -92,7 +98,11 @@ impl Exchange<'_> {
                 updates: updates.clone(),
                 observations: observations.clone(),
             };
-            match self.link.ask_with_bytes(&request, &[])? {
+            let reply = match delivery.take() {
+                Some(delivery) => self.link.ask_both(&delivery, &request)?.1,
+                None => self.link.ask_with_bytes(&request, &[])?,
+            };
+            match reply {
                 (SyncResponse::NotDelivered, _) if !own.is_pending() => {
                     // A host that has lost the entry would run again what was not abandoned.
                     if !(options.is_awaited && (own.is_abandoned() || self.has_entry()?)) {
@@ -214,11 +224,15 @@ impl Exchange<'_> {
     fn deliver_ended(&mut self) -> Result<()> {
         let own = self.own;
         durable::flush_ledger(&own.store)?;
-        self.link.ask(&DeliverSubmission {
-            submission: own.reference(self.host_setup),
-            entry: Some(ledger::export(&own.store, own.number)?),
-            patience: 1,
-            outputs: Vec::new(),
+        self.link.ask(&self.delivery_with_entry(Vec::new())?)
+    }
+
+    fn delivery_with_entry(&self, outputs: Vec<(PathBuf, PathBuf)>) -> Result<DeliverSubmission> {
+        Ok(DeliverSubmission {
+            submission: self.own.reference(self.host_setup),
+            entry: Some(ledger::export(&self.own.store, self.own.number)?),
+            patience: DRIVE_PATIENCE,
+            outputs,
         })
     }
 
@@ -235,21 +249,28 @@ pub fn send_code(
     code: &Code,
     host_setup: &HostSetup,
 ) -> Result<Volume> {
-    let mut sent = Volume::default();
+    let (mut pairs, mut snapshots) = (Vec::new(), Vec::new());
     for id in code.snapshots() {
         let manifest = ports.machine.snapshot_manifest(store, id)?;
-        let pairs = manifest.files(store, &host_setup.local_dir);
-        let assemble = Assemble { local_dir: host_setup.local_dir.clone(), manifest };
-        let mut send = || {
-            let (from, to) = (&mut OwnDisk(ports.fs()), &mut *link);
-            sent += Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs)?.1;
-            link.ask(&assemble)
-        };
-        // Assembling deletes the damaged files that it meets, so a second try sends those.
-        match send() {
-            Err(Error::Unavailable(_)) => send()?,
-            other => other?,
+        pairs.extend(manifest.files(store, &host_setup.local_dir));
+        snapshots.push(Assemble { local_dir: host_setup.local_dir.clone(), manifest });
+    }
+    // The snapshots share one pool of files.
+    pairs.sort_by(|a, b| a.1.cmp(&b.1));
+    pairs.dedup_by(|a, b| a.1 == b.1);
+    let mut sent = Volume::default();
+    let mut send = || -> Result<()> {
+        let (from, to) = (&mut OwnDisk(ports.fs()), &mut *link);
+        sent += Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs)?.1;
+        match &snapshots[..] {
+            [code, git] => link.ask_both(code, git).map(drop),
+            others => others.iter().try_for_each(|snapshot| link.ask(snapshot)),
         }
+    };
+    // Assembling deletes the damaged files that it meets, so a second try sends those.
+    match send() {
+        Err(Error::Unavailable(_)) => send()?,
+        other => other?,
     }
     Ok(sent)
 }

@@ -108,7 +108,7 @@ pub fn fetch(
     open: &[&RemoteSubmission],
 ) -> FetchOutcome {
     let filters = filters(own, host_setup, items, open);
-    let disk = FilteredDisk { link, part: FetchPart::Wanted, filters, left_out: BTreeMap::new() };
+    let disk = FilteredDisk::new(link, FetchPart::Wanted, filters);
     let mut download =
         Download { disk, own, host_setup, deadline, outcome: FetchOutcome::default() };
     let Err(error) = download.run(items, open) else { return download.outcome };
@@ -230,7 +230,7 @@ impl Download<'_> {
             };
             arrived.retain(|item| !incomplete.contains(&item.index));
             let spare = arrived.into_iter().filter(is_spare).map(|item| item.source.clone());
-            self.disk.link.remove(spare.collect())?;
+            self.disk.link.discard(spare.collect())?;
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use labq_core::fetch_filter::FetchFilter;
 use labq_core::text::{first_few, printable};
-use labq_store::Result;
 use labq_store::transfer::{AnyPath, Contents, Disk, FileChunk, Node, Readable, Volume, WriteOp};
+use labq_store::{Result, files};
 
 use crate::link::Link;
 use crate::wire::{ListReadable, protocol_error};
@@ -37,6 +37,18 @@ pub struct FilteredDisk<'a> {
     pub filters: BTreeMap<PathBuf, &'a FetchFilter>,
     /// What was left out of each folder that has been listed.
     pub left_out: BTreeMap<PathBuf, LeftOut>,
+    /// The permissions of the folders that have been listed.
+    modes: BTreeMap<PathBuf, u32>,
+}
+
+impl<'a> FilteredDisk<'a> {
+    pub fn new(
+        link: &'a mut Link,
+        part: FetchPart<'a>,
+        filters: BTreeMap<PathBuf, &'a FetchFilter>,
+    ) -> Self {
+        Self { link, part, filters, left_out: BTreeMap::new(), modes: BTreeMap::new() }
+    }
 }
 
 impl LeftOut {
@@ -53,12 +65,14 @@ impl Disk for FilteredDisk<'_> {
             return Err(protocol_error("a short listing"));
         }
         let mut all = Vec::new();
-        for (AnyPath(folder), Readable { mut contents, unreadable }) in
+        for (AnyPath(folder), Readable { mut contents, unreadable, folder_modes }) in
             paths.into_iter().zip(listed)
         {
             let mut volume =
                 keep_part(&mut contents, self.filters.get(&folder).copied(), self.part);
             volume.files += unreadable.len() as u64;
+            let in_full = |(path, mode): (AnyPath, u32)| (files::under(&folder, &path.0), mode);
+            self.modes.extend(folder_modes.into_iter().map(in_full));
             self.left_out.insert(folder, LeftOut { volume, unreadable });
             all.push(contents);
         }
@@ -66,7 +80,7 @@ impl Disk for FilteredDisk<'_> {
     }
 
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
-        self.link.modes(paths)
+        Ok(paths.iter().map(|path| self.modes.get(&path.0).copied()).collect())
     }
 
     fn read(&mut self, chunks: Vec<FileChunk>) -> Result<Vec<u8>> {

@@ -163,7 +163,7 @@ impl LeftFiles {
     ) -> Result<()> {
         let filters = self.filter.iter().map(|filter| (source.to_owned(), filter)).collect();
         let part = FetchPart::Rest(&self.note.unreadable);
-        let mut disk = FilteredDisk { link, part, filters, left_out: BTreeMap::new() };
+        let mut disk = FilteredDisk::new(link, part, filters);
         work(&mut disk)?;
         let rest = disk.left_out.remove(source).unwrap_or_default();
         if !rest.unreadable.is_empty() {

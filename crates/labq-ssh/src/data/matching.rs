@@ -67,7 +67,14 @@ impl DataSync<'_> {
             parts: source.parts.iter().cloned().map(AnyPath).collect(),
             follows_links: owner == Owner::User,
         };
-        let Holdings { contents, receipts } = self.link.ask(&ListHoldings(query))?;
+        let Holdings { contents, receipts } = match self.due_dirs.take() {
+            None => self.link.ask(&ListHoldings(query))?,
+            Some(dirs) => {
+                let (has_rsync, (holdings, _)) = self.link.ask_both(&dirs, &ListHoldings(query))?;
+                self.has_rsync = Some(has_rsync);
+                holdings
+            }
+        };
         let mut receipts: HashMap<PathBuf, Receipt> =
             receipts.into_iter().map(|(path, receipt)| (path.0, receipt)).collect();
         for part in &source.parts {

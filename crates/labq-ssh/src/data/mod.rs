@@ -35,6 +35,8 @@ pub struct DataSync<'a> {
     pub host_setup: &'a HostSetup,
     /// Whether the host has `rsync`, or `None` until its data folders and links have been made.
     has_rsync: Option<bool>,
+    /// The request for those, while it waits to travel with the next listing.
+    due_dirs: Option<PrepareDataDirs>,
     folders: PrivateFolders,
     in_use: Option<DataInUse>,
 }
@@ -72,7 +74,16 @@ impl<'a> DataSync<'a> {
         host_setup: &'a HostSetup,
         folders: PrivateFolders,
     ) -> Self {
-        Self { link, store, request, host_setup, has_rsync: None, folders, in_use: None }
+        Self {
+            link,
+            store,
+            request,
+            host_setup,
+            has_rsync: None,
+            due_dirs: None,
+            folders,
+            in_use: None,
+        }
     }
 
     /// Makes the host's private folders. Only an operation that writes calls this.
@@ -92,7 +103,16 @@ impl<'a> DataSync<'a> {
     /// Makes the host's data folders and links, once. Call it before anything is written, so that
     /// nothing goes through a link that is out of date.
     fn prepare_data_dirs(&mut self) -> Result<()> {
-        if self.has_rsync.is_some() {
+        self.plan_data_dirs()?;
+        if let Some(request) = self.due_dirs.take() {
+            self.has_rsync = Some(self.link.ask(&request)?);
+        }
+        Ok(())
+    }
+
+    /// Has the host's data folders and links made ahead of the next listing, in the same round trip.
+    fn plan_data_dirs(&mut self) -> Result<()> {
+        if self.has_rsync.is_some() || self.due_dirs.is_some() {
             return Ok(());
         }
         let request = self.request;
@@ -106,13 +126,12 @@ impl<'a> DataSync<'a> {
                 dataset.project_path = None;
             }
         }
-        let has_rsync = self.link.ask(&PrepareDataDirs {
+        self.due_dirs = Some(PrepareDataDirs {
             project: host_setup.project.clone(),
             datasets,
             data: host_setup.data.clone(),
             declared: request.declared.clone(),
-        })?;
-        self.has_rsync = Some(has_rsync);
+        });
         Ok(())
     }
 

@@ -58,12 +58,13 @@ impl DataSync<'_> {
     /// Plans all sources before it pushes any, so that a refused plan changes no file. `damaged`
     /// has full paths on the host.
     fn push_sources(&mut self, sources: Vec<Source>, damaged: &[PathBuf]) -> Result<Volume> {
-        self.prepare_data_dirs()?;
+        self.plan_data_dirs()?;
         let mut planned = Vec::new();
         for mut source in sources.into_iter().map(Source::in_its_folder) {
             let (copy, plan) = self.plan(&mut source, damaged)?;
             planned.push((source, copy, plan));
         }
+        self.prepare_data_dirs()?;
         let mut sent = Volume::default();
         let mut touched: Vec<PathBuf> = Vec::new();
         for (mut source, mut copy, mut plan) in planned {

@@ -24,6 +24,9 @@ pub struct Readable {
     pub contents: Contents,
     /// The files and folders that are left out, such as those that a container made as root.
     pub unreadable: Vec<AnyPath>,
+    /// The permissions of its folders, which spares asking for them.
+    #[serde(default)]
+    pub folder_modes: Vec<(AnyPath, u32)>,
 }
 
 impl Disk for OwnDisk {
@@ -32,7 +35,7 @@ impl Disk for OwnDisk {
     }
 
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
-        Ok(paths.iter().map(|path| Some(self.0.metadata(&path.0).ok()?.mode & 0o777)).collect())
+        Ok(paths.iter().map(|path| self.mode(&path.0)).collect())
     }
 
     fn read(&mut self, chunks: Vec<FileChunk>) -> Result<Vec<u8>> {
@@ -119,7 +122,16 @@ impl OwnDisk {
             }
             can_be_read || is_root
         })?;
-        Ok(Readable { contents, unreadable })
+        let folders = contents.iter().filter(|(_, node)| *node == Node::Folder);
+        let with_mode = |(path, _): &(AnyPath, Node)| {
+            Some((path.clone(), self.mode(&files::under(root, &path.0))?))
+        };
+        let folder_modes = folders.filter_map(with_mode).collect();
+        Ok(Readable { contents, unreadable, folder_modes })
+    }
+
+    fn mode(self, path: &Path) -> Option<u32> {
+        Some(self.0.metadata(path).ok()?.mode & 0o777)
     }
 
     /// Lists all under a path that `admits` takes, except FIFOs, sockets and devices.
