@@ -111,4 +111,5 @@ class Bed:
         """Of clients, agents and Slurm's workers."""
         state = "home/alice/.local/state/labq"
         patterns = ["clients.log", f"hosts/*/{state}/hosts/*/agent.log", f"{state}/**/slurm/logs/*"]
+        patterns.append("hosts/laptop/home/alice/*/.labq/ledger/*/slurm/logs/*")
         return [log for pattern in patterns for log in self.folder.glob(pattern)]
