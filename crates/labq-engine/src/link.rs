@@ -61,6 +61,9 @@ pub enum ChannelState {
     Down,
 }
 
+/// The reply to a request, and the bytes beside it.
+type WithBytes<R> = (<R as Request>::Reply, Vec<u8>);
+
 /// A host that can be asked things.
 #[derive(Debug)]
 pub struct Link {
@@ -93,7 +96,7 @@ impl Link {
         &mut self,
         first: &A,
         second: &B,
-    ) -> Result<(A::Reply, (B::Reply, Vec<u8>))> {
+    ) -> Result<(A::Reply, WithBytes<B>)> {
         let [first, second] =
             self.channel.call_both(&Outgoing::new(first)?, &Outgoing::new(second)?)?;
         Ok((first.read::<A>()?.0, second.read::<B>()?))
