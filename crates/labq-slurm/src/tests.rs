@@ -121,8 +121,15 @@ fn a_claim_is_free_only_once_its_holder_has_ended_or_restarted() {
 fn a_group_is_scaled_by_what_became_of_its_workers() {
     let job = Job { resume: Some(Resume::default()), ..job(30.0, 0) };
     let (cluster, _) = plan(&one_day(), &ClusterInfo::default(), &job, 1);
-    let decide = |state, has_begun, listed: &str, upstream: &Upstream| {
-        let arrays = [JobArray { id: "7".into(), workers: 3, has_begun, ..JobArray::default() }];
+    // The last array is 7. Either that has begun, or so many in a row have not.
+    let decide = |state, unbegun: u32, listed: &str, upstream: &Upstream| {
+        let array = |id: u32| JobArray {
+            id: id.to_string(),
+            workers: 3,
+            has_begun: unbegun == 0,
+            ..JobArray::default()
+        };
+        let arrays: Vec<JobArray> = (8 - unbegun.max(1)..8).map(array).collect();
         let (progress, listing) =
             ([RunProgress { state, ..RunProgress::default() }], read_jobs(listed));
         let (group, spec) = (&cluster.groups[0], &cluster.worker_specs[0]);
@@ -140,27 +147,22 @@ fn a_group_is_scaled_by_what_became_of_its_workers() {
         .decide(upstream)
     };
     let (ready, queued) = (&Upstream::Done, State::Queued);
-    assert_eq!(decide(State::Running, true, "7_0|RUNNING\n7_1|PENDING", ready), None);
+    assert_eq!(decide(State::Running, 0, "7_0|RUNNING\n7_1|PENDING", ready), None);
     assert!(matches!(
-        decide(State::Done, true, "7_1|PENDING", ready),
+        decide(State::Done, 0, "7_1|PENDING", ready),
         Some(ScaleAction::CancelPending(_))
     ));
+    assert_eq!(decide(queued, 0, "7_2|CANCELLED", ready), Some(ScaleAction::Cancelled("7".into())));
+    assert!(matches!(decide(queued, 0, "7_1|CANCELLED", ready), Some(ScaleAction::Submit { .. })));
+    assert!(matches!(decide(queued, 2, "7_2|FAILED", ready), Some(ScaleAction::Submit(_))));
     assert_eq!(
-        decide(queued, true, "7_2|CANCELLED", ready),
-        Some(ScaleAction::Cancelled("7".into()))
-    );
-    assert!(matches!(
-        decide(queued, true, "7_1|CANCELLED", ready),
-        Some(ScaleAction::Submit { .. })
-    ));
-    assert_eq!(
-        decide(queued, false, "7_2|FAILED", ready),
+        decide(queued, 3, "7_2|FAILED", ready),
         Some(ScaleAction::FailedToStart("7".into()))
     );
-    assert_eq!(decide(queued, true, "", &Upstream::NotSubmitted), None);
+    assert_eq!(decide(queued, 0, "", &Upstream::NotSubmitted), None);
     let after = vec!["5".to_owned()];
-    assert_eq!(
-        decide(queued, true, "", &Upstream::Submitted(after.clone())),
-        Some(ScaleAction::Submit { workers: 3, after })
-    );
+    assert!(matches!(
+        decide(queued, 0, "", &Upstream::Submitted(after.clone())),
+        Some(ScaleAction::Submit(order)) if order.workers == 3 && order.after == after
+    ));
 }
