@@ -162,6 +162,20 @@ def test_a_metric_that_never_appears_ends_the_search_with_the_names_that_did(lab
     assert lab.states() == ["done"] * 7
 
 
+def test_a_search_goes_on_once_the_file_with_its_metric_is_named(lab):
+    toml = """
+        [jobs.tune]
+        command = '''echo '{"score": '{x}'}' > summary.json'''
+        space.x.uniform = [0, 1]
+        search = { metric = "score", goal = "min", budget = 5 }
+    """
+    lab.describe(toml)
+    lab.labq("run", "-j1", code=1)
+    lab.describe(toml + "    metric_files = 'summary.json'")
+    lab.labq("run")
+    assert lab.states() == ["done"] * 5
+
+
 def test_a_program_that_always_fails_does_not_use_up_the_budget(lab):
     lab.describe("""
         [jobs.tune]

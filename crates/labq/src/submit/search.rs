@@ -48,9 +48,9 @@ impl SubmitRequest<'_> {
         let mut history = History { spent: counted.len() as u32, ..History::default() };
         let (mut logs, mut unlogged) = (LatestUpdates::new(), Vec::new());
         for found in runs {
-            let observation = logged(project_state, search, &found, &mut logs)?;
+            let observation = logged(project_state, &planned.job, &found, &mut logs)?;
             let is_live = found.run.state().is_live();
-            if is_live && observes_alike(project_state, search, &found) {
+            if is_live && observes_alike(project_state, &planned.job, &found) {
                 history.under_way.extend(found.run.ledger_ref());
             }
             let goes_on = is_live || resumed.contains(&found.id());
@@ -151,21 +151,22 @@ pub(super) fn check_space(job: &Job) -> Result<()> {
 type LatestUpdates = BTreeMap<u32, BTreeMap<u32, Update>>;
 
 /// Whether a run belongs to a search whose observations mean the same as this one's.
-fn observes_alike(project_state: &ProjectState, search: &Search, found: &RunRef<'_>) -> bool {
-    let then = project_state.job_of(found.run).and_then(|job| job.search.as_ref());
-    then.is_some_and(|then| then.observes_like(search))
+fn observes_alike(project_state: &ProjectState, job: &Job, found: &RunRef<'_>) -> bool {
+    let then = project_state.job_of(found.run).filter(|it| it.metric_files == job.metric_files);
+    let searches = then.and_then(|then| then.search.as_ref()).zip(job.search.as_ref());
+    searches.is_some_and(|(then, now)| then.observes_like(now))
 }
 
 /// Returns what the search log has of a run. Unlike its metrics, that does not depend on how
 /// quickly the run was stopped.
 fn logged(
     project_state: &ProjectState,
-    search: &Search,
+    job: &Job,
     found: &RunRef<'_>,
     logs: &mut LatestUpdates,
 ) -> Result<Option<Observation>> {
     let Some(place) = found.run.ledger_ref() else { return Ok(None) };
-    if !observes_alike(project_state, search, found) {
+    if !observes_alike(project_state, job, found) {
         return Ok(None);
     }
     let log = SearchLog::of(&project_state.store, place.submission);
