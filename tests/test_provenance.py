@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -385,6 +386,14 @@ def test_a_run_never_counts_for_parameters_that_its_record_contradicts(lab, copy
     lab.call("sh", "-c", copy.format(in_another_clone(lab, "-p", "lr=5", "-r", "2")))
     assert all(mean == lr for _, lr, _, mean in rows(lab)) and len(rows(lab)) == 2
     assert "lies among the runs with" in lab.labq("status").stderr
+
+
+def test_a_copy_of_a_configuration_under_another_number_does_not_count_twice(lab):
+    lab.describe("""jobs.a.command = '''echo '{"loss": '{rep}'}' > $LABQ_METRICS'''""")
+    lab.labq("run", "-r2")
+    shutil.copytree(lab.root / "runs/a/param_001", lab.root / "runs/a/param_009")
+    assert [row["n"] for row in lab.json("results")["rows"]] == [2]
+    assert "param_001 has that replication" in lab.labq("results").stderr
 
 
 def test_a_run_from_a_clone_with_other_data_is_of_another_version(lab):

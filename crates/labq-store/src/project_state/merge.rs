@@ -67,6 +67,7 @@ impl<'a> Merge<'a> {
                 self.drop_vanished(number, config, &HashSet::new());
             }
         }
+        self.drop_copies(job);
         self.apply_acceptances(job);
         job.earlier = self.earlier;
     }
@@ -112,6 +113,36 @@ impl<'a> Merge<'a> {
 
         for name in stored.runs.iter().filter(|name| not_in_ledger.contains(name)) {
             self.add_unknown_run(config, name);
+        }
+    }
+
+    /// Forgets the runs that the ledger does not know, and that repeat a finished run of another
+    /// folder. Two clones may give one configuration different numbers.
+    fn drop_copies(&mut self, job: &mut JobRuns) {
+        let is_foreign = |run: &Run| run.ledger_ref().is_none() && run.origin.seed.is_some();
+        if !job.configs.values().flat_map(|it| it.runs.values()).any(|run| is_foreign(run)) {
+            return;
+        }
+        let mut first_with: HashMap<(String, u32, Option<_>), String> = HashMap::new();
+        for are_foreign in [false, true] {
+            for Configuration { params, folder, runs, .. } in job.configs.values_mut() {
+                runs.retain(|&rep, run| {
+                    if run.state() != State::Done || is_foreign(run) != are_foreign {
+                        return true;
+                    }
+                    let key = (params.identity(), rep, run.origin.seed);
+                    let first = first_with.entry(key).or_insert_with(|| folder.clone());
+                    let is_copy = are_foreign && first != folder;
+                    if is_copy {
+                        self.warnings.push(format!(
+                            "skipping {} in {folder}: {first} has that replication, with the same \
+                             seed; remove one of them",
+                            run.name
+                        ));
+                    }
+                    !is_copy
+                });
+            }
         }
     }
 
