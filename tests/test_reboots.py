@@ -1,4 +1,4 @@
-"""A lab host goes on with its runs after a reboot, with the laptop off."""
+"""A lab host with a drive goes on with its runs after a reboot, with the laptop off."""
 
 import subprocess
 
@@ -17,7 +17,8 @@ def crontab(bed, host="lab1"):
 def test_runs_start_again_with_their_variables_and_the_crontab_is_left_as_it_was(bed):
     alice = bed.alice
     subprocess.run(bed.on("lab1", "alice", "crontab", "-"), input=OWN_LINES, check=True)
-    alice.target(["lab1"], "activate = 'export FLAVOUR=mint'", "fast = '/tmp'", "slots = 1")
+    settings = ["activate = 'export FLAVOUR=mint'", "fast = '/tmp'", "slots = 1"]
+    alice.target(["lab1"], f"drive = '{bed.drive}'", *settings)
     command = (
         f"{HELD}; printenv FLAVOUR > {{out}}/flavour; stat -c %a /tmp/labq-alice > {{out}}/mode"
     )
@@ -57,7 +58,7 @@ def test_a_host_that_has_lost_a_secret_leaves_its_runs_to_another_on_the_drive(b
 
 @pytest.mark.field
 def test_a_sweep_that_keeps_bringing_its_host_down_waits_for_its_owner(bed):
-    bed.alice.target(["lab1"], "slots = 1")
+    bed.alice.target(["lab1"], f"drive = '{bed.drive}'", "slots = 1")
     bed.alice.labq("run", "--on", "lab", "-d", "-r", "2", "--", HELD)
     for starts in (1, 2, 3):
         bed.started(starts)
@@ -84,7 +85,16 @@ def test_a_drive_that_is_mounted_late_is_waited_for(bed):
 
 
 def test_a_host_with_cron_turned_off_keeps_its_crontab(bed):
-    bed.alice.target(["lab1", "lab2"], "slots = 1", "host.lab2.cron = false")
+    bed.alice.target(
+        ["lab1", "lab2"], f"drive = '{bed.drive}'", "slots = 1", "host.lab2.cron = false"
+    )
     bed.alice.labq("run", "--on", "lab", "-d", "-r", "2", "--", HELD)
     bed.started(2)
     assert b"@reboot" in crontab(bed) and crontab(bed, "lab2") == b""
+
+
+def test_a_host_without_a_drive_starts_nothing_that_may_have_been_given_up(bed):
+    bed.alice.target(["lab1"])
+    bed.alice.labq("run", "--on", "lab", "-d", "--", HELD)
+    bed.started(1)
+    assert crontab(bed) == b""

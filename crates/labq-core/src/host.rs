@@ -30,7 +30,7 @@ pub struct HostSettings {
     pub fast: Option<String>,
     /// How much of the fast disk staged copies may take.
     pub cache_size: Option<Size>,
-    /// Whether cron starts the agent after a reboot. By default it does.
+    /// Whether cron starts the agent after a reboot. By default it does, with a drive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cron: Option<bool>,
 }

@@ -13,7 +13,10 @@ impl Agent<'_> {
         let host_setup = active.role.host().and_then(|host| submission.host_setup(host));
         let Some((host_setup, remote)) = host_setup.zip(submission.remote.as_ref()) else { return };
         self.ports.machine.keep_private(host_setup, remote.shared_fs);
-        if host_setup.host.settings.cron != Some(false) && !host_setup.host.is_local() {
+        // Without a drive, the host would not learn that its runs were given up while it was off.
+        let has_drive = remote.kind().has_drive();
+        if has_drive && host_setup.host.settings.cron != Some(false) && !host_setup.host.is_local()
+        {
             // If the spool entry is lost all the same, the next client writes it anew.
             if let Err(error) = self.ports.fs().sync(&self.home.spool()) {
                 log::warn!("{error}");
