@@ -152,7 +152,11 @@ impl Clearing {
                 let authors = authors_of(file, candidates);
                 let keys = authors.iter().map(|author| key(&author.run.id, &author.run.name));
                 let keys: Vec<String> = keys.collect();
-                let is_harmless = harmless.includes(file, &authors);
+                // What this machine has too was sent from here, or is judged here.
+                let in_project = file.path().strip_prefix(locations.project).map(Path::to_owned);
+                let is_also_here = host.is_some()
+                    && in_project.is_ok_and(|path| workspace.store.root().join(path).exists());
+                let is_harmless = is_also_here || harmless.includes(file, &authors);
                 if keys.is_empty() || !is_meant(&Leftover { file, authors, is_harmless, machine }) {
                     continue;
                 }
