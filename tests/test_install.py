@@ -56,7 +56,7 @@ def from_git(repository, tmp_path_factory):
     return pip_install(tmp_path_factory.mktemp("git"), f"git+file://{repository}")
 
 
-@pytest.fixture(params=["from_wheel", pytest.param("from_git", marks=pytest.mark.field)])
+@pytest.fixture(params=["from_wheel", "from_git"])
 def installed(request):
     """The folder with the programs that pip has installed."""
     return request.getfixturevalue(request.param)
@@ -70,6 +70,7 @@ def assert_runs_the_example(lab, binary):
     assert lab.states() == ["done"] * 6
 
 
+@pytest.mark.field
 def test_pip_installs_a_static_binary_and_the_library(lab, installed):
     assert is_static(installed / "labq")
     assert_runs_the_example(lab, installed / "labq")
@@ -81,6 +82,7 @@ def test_pip_installs_a_static_binary_and_the_library(lab, installed):
     assert Path(module).with_name("py.typed").exists()
 
 
+@pytest.mark.field
 def test_the_ludwig_command_uses_the_python_that_it_is_installed_in(lab, from_wheel):
     lab.adopt(CHECKOUT / "examples/spirals")
     lab.write("spirals/params.py", "param2requests = {}\nparam2default = {}")
@@ -89,12 +91,14 @@ def test_the_ludwig_command_uses_the_python_that_it_is_installed_in(lab, from_wh
     assert lab.call(from_wheel / "ludwig", "-i").stdout.startswith(str(from_wheel))
 
 
+@pytest.mark.field
 def test_it_runs_a_sweep_on_a_host_without_a_c_library(lab, bed, installed):
     other_systems.without_a_c_library(bed, "lab1")
     use_on_the_bed(lab, installed / "labq", bed, "lab1")
     assert_sweeps(lab, "test ! -e /lib; busybox", "BusyBox")
 
 
+@pytest.mark.field
 def test_a_bare_binary_of_a_release_is_sent_from_beside_labq(lab, bed, binary, dist):
     other_systems.without_a_c_library(bed, "lab1")
     shutil.copy(dist / f"labq-linux-{OWN_ARCHITECTURE}", lab.folder)
