@@ -271,14 +271,15 @@ APPENDING = {
     "h.csv": ("epoch,loss\n1,0.10\n2,0.01\n", "echo 3,5 >> h.csv"),
     "h.jsonl": ('{"step": 1, "loss": 0.1}\n', """echo '{"step": 3, "loss": 5}' >> h.jsonl"""),
     # These read the file and write all of it anew, as programs do with pandas and `json.dump`.
+    # Their steps do not go on evenly, as in a table with the best epoch of each run.
     "wide.csv": (
-        "epoch,loss\n1,0.10\n2,0.01\n",
+        "epoch,loss\n0,0.10\n1,0.01\n",
         r"""old=$(awk -F, 'NR > 1 { print $2 + 0 ",," $1 }' wide.csv); """
         r"""printf 'loss,note,epoch\n%s\n5,new,3\n' "$old" > wide.csv""",
     ),
     "h.json": (
-        '{"epoch": [1, 2], "loss": [0.1, 0.01]}',
-        """new=$(sed -e 's/2]/2, 3]/' -e 's/01]/01, 5]/' h.json); echo "$new" > h.json""",
+        '{"epoch": [0, 1], "loss": [0.1, 0.01]}',
+        """new=$(sed -e 's/ 1]/ 1, 3]/' -e 's/01]/01, 5]/' h.json); echo "$new" > h.json""",
     ),
 }
 
@@ -318,16 +319,46 @@ READ = "open(to).read()"
         (f"open(to, 'w').write({ROWS}); {READ}", [0, 1]),
         (f"open('new', 'w').write({ROWS}); os.rename('new', to); {READ}", [0, 1]),
         (f"open(to, 'a').write('1,0.5\\n'); {READ}", [1]),
-        (f"open(to, 'a').write('1,0.5\\n'); old = {READ}; open(to, 'w').write(old)", [1]),
-        (f"open('new', 'w').write({READ} + '1,0.5\\n'); os.rename('new', to)", [1]),
+        (f"old = {READ}; open(to, 'w').write(old + '7,0.5\\n')", [7]),
+        (f"open('new', 'w').write({READ} + '7,0.5\\n'); os.rename('new', to)", [7]),
+        ("os.rename(to, 'old'); open(to, 'w').write(open('old').read() + '7,0.5\\n')", [7]),
+        (f"{READ}; open(to, 'w').write({ROWS})", [0, 1]),
+        (f"open(to, 'w').write({ROWS[:-8]}'); {READ}; open(to, 'w').write({ROWS})", [0, 1]),
     ],
-    ids=["rewrites", "replaces", "appends", "appends and copies", "copies"],
+    ids=[
+        "rewrites",
+        "replaces",
+        "appends",
+        "copies back",
+        "copies",
+        "renames and copies",
+        "reads and rewrites",
+        "rereads each epoch",
+    ],
 )
 def test_what_a_run_does_to_a_file_decides_and_not_what_its_code_says(lab, library, steps):
     lab.write("metrics.csv", "step,loss\n0,1\n")
     (lab.folder / "logger.py").write_text(f"import os\nto = 'metrics.csv'\n{library}")
     lab.labq("run", "--name", "a", "--", "python3", str(lab.folder / "logger.py"))
     assert list(curves(lab)["loss"]) == steps
+
+
+BACKS_UP = """
+import os, shutil
+shutil.copytree(".", os.environ["LABQ_OUT"] + "/code", copy_function=shutil.copyfile)
+with open("metrics.csv", "w") as file:
+    file.write("step,loss\\n100,3\\n200,2\\n300,1\\n")
+"""
+
+
+@pytest.mark.parametrize("keys", ["", "fetch = ['*.pt']"])
+def test_a_run_that_backs_up_its_code_has_its_own_rows_and_no_others(lab, keys):
+    lab.write("metrics.csv", "step,loss\n100,3\n200,2\n")
+    lab.write("earlier/log.csv", "epoch,val_acc\n0,0.9\n1,0.99\n")
+    lab.write("a.py", BACKS_UP)
+    lab.describe(f"[jobs.a]\ncommand = 'python3 a.py'\n{keys}")
+    lab.labq("run")
+    assert read(lab) == ({"loss": {100: 3, 200: 2, 300: 1}}, "")
 
 
 def test_a_file_of_the_code_that_the_run_writes_anew_is_the_runs(lab):

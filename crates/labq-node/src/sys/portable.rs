@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::civil::DateTime;
+use labq_store::metrics::found::TableWrite;
 use rustix::process::{Pid, Signal};
 
 use super::{Activity, Limits, Process, Reading, TAG_VARIABLE};
@@ -28,7 +29,11 @@ impl RewriteWatch {
         None
     }
 
-    pub fn written_anew(&mut self) -> Vec<PathBuf> {
+    pub fn writes(&mut self) -> Vec<(PathBuf, TableWrite)> {
+        match *self {}
+    }
+
+    pub fn awaits(&self, _: &Path) -> bool {
         match *self {}
     }
 }

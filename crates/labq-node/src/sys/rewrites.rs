@@ -10,6 +10,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use labq_store::metrics::found::TableWrite;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 const MARK: [u8; 8] = *b"\0labq\0\0\0";
@@ -61,29 +62,36 @@ impl RewriteWatch {
         Some((id, Watched { path, inode, page, was_read, was_written, may_be_copied }))
     }
 
-    /// Returns the files that have been emptied or replaced since the last call, before anything
-    /// of them was read. Call it before reading them, since that read would count too.
-    pub fn written_anew(&mut self) -> Vec<PathBuf> {
+    /// Returns the files that have been written to since the last call, and how. Call it before
+    /// reading them, since that read would count too.
+    pub fn writes(&mut self) -> Vec<(PathBuf, TableWrite)> {
         self.read_events();
-        let mut anew = Vec::new();
+        let mut writes = Vec::new();
         self.files.retain(|_, file| {
             // A file that has been moved away may yet be read under its new name.
             let Ok(now) = file.path.metadata() else { return true };
-            let is_anew = if now.ino() != file.inode {
-                !file.was_read
-            } else if file.was_written {
-                let mut start = [0; MARK.len()];
-                let read = self.memory.read_exact_at(&mut start, file.page.0 as u64);
-                !file.may_be_copied && (read.is_err() || start != MARK)
-            } else {
+            let is_replaced = now.ino() != file.inode;
+            if !is_replaced && !file.was_written {
                 return true;
-            };
-            if is_anew {
-                anew.push(file.path.clone());
             }
+            let mut start = [0; MARK.len()];
+            let read = self.memory.read_exact_at(&mut start, file.page.0 as u64);
+            let write = if !is_replaced && read.is_ok() && start == MARK {
+                TableWrite::Appended
+            } else if file.may_be_copied || (is_replaced && file.was_read) {
+                TableWrite::Unclear
+            } else {
+                TableWrite::Anew
+            };
+            writes.push((file.path.clone(), write));
             false
         });
-        anew
+        writes
+    }
+
+    /// Whether a file is watched, and no write to it has been reported.
+    pub fn awaits(&self, path: &Path) -> bool {
+        self.files.values().any(|file| file.path == path)
     }
 
     fn read_events(&mut self) {

@@ -4,7 +4,7 @@ mod baseline;
 mod naming;
 mod search;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -28,8 +28,19 @@ pub type FoundCurves = BTreeMap<Origin, Curve>;
 pub struct FoundMetrics {
     /// The latest attempt's files come first.
     files: Vec<File>,
-    /// The files that the run is known to have written anew, whatever they begin with.
-    pub written_anew: BTreeSet<PathBuf>,
+    /// What the run has done to the tables that were there before it, if somebody has watched.
+    pub writes: BTreeMap<PathBuf, TableWrite>,
+}
+
+/// How a run has written to a table that was there before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TableWrite {
+    /// It has added to the table, so the old rows are not its own.
+    Appended,
+    /// It has written the table anew without reading it, so all rows are its own.
+    Anew,
+    /// It may have put the old rows back, or worked the same ones out again. The steps decide.
+    Unclear,
 }
 
 #[derive(Debug)]
@@ -42,8 +53,8 @@ struct File {
     tail: Tail<Values>,
     /// Why none of its values count.
     damage: Option<String>,
-    /// Whether all of its rows are the run's, since the run has written it anew, or it has been seen
-    /// shorter than its original.
+    /// Whether all of its rows are the run's. The run has written it anew, or it has been seen
+    /// shorter than its original, or it is all one curve.
     is_begun_anew: bool,
 }
 
@@ -73,7 +84,8 @@ impl FoundMetrics {
         let (mut has_changed, mut histories) = (false, HashSet::new());
         for candidate in candidates.into_iter().rev() {
             let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
-            file.is_begun_anew |= self.written_anew.contains(&file.candidate.path);
+            let write = self.writes.get(&file.candidate.path).copied();
+            file.is_begun_anew |= write == Some(TableWrite::Anew);
             let stamp = Stamp::of(&file.candidate.path);
             let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
@@ -87,6 +99,10 @@ impl FoundMetrics {
             if is_due {
                 file.stamp = stamp;
                 file.read(stage);
+                if write == Some(TableWrite::Unclear) && file.tail.content.counts_on {
+                    file.is_begun_anew = true;
+                    file.read(stage);
+                }
                 has_changed |= file.format.is_some();
             }
             if is_history && file.damage.is_none() {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 use labq_core::fetch_filter::FetchFilter;
+use labq_core::provenance::is_document;
 
 use super::Stamp;
 use crate::metrics::formats::{Format, Inherited};
@@ -88,12 +89,26 @@ impl Root {
         let Some(code) = &self.code else { return found };
         found.retain_mut(|candidate| {
             let stored = code.join(&candidate.relative);
-            let Some(stamp) = Stamp::of(&stored) else { return true };
+            let Some(stamp) = Stamp::of(&stored) else { return !self.is_backup(candidate, code) };
             candidate.original = Some(Original::Stored(stored));
             // A copy keeps its original's time.
             Stamp::of(&candidate.path) != Some(stamp)
         });
         found
+    }
+
+    /// Whether a file came with the code, and lies in a copy that the run has made of its code.
+    fn is_backup(&self, file: &Candidate, code: &Path) -> bool {
+        let size = |path: &Path| Stamp::of(path).map(|stamp| stamp.size);
+        let holds_code = |folder: &Path| {
+            let entries = std::fs::read_dir(code).into_iter().flatten().flatten();
+            let mut sources = entries.filter(|it| it.path().is_file() && !is_document(&it.path()));
+            sources.any(|source| size(&folder.join(source.file_name())) == size(&source.path()))
+        };
+        file.path.ancestors().skip(1).take_while(|folder| *folder != self.path).any(|folder| {
+            let original = file.path.strip_prefix(folder).map(|inside| code.join(inside));
+            original.is_ok_and(|original| size(&original) == size(&file.path)) && holds_code(folder)
+        })
     }
 }
 
