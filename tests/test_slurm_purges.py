@@ -209,3 +209,25 @@ def test_what_a_purge_takes_of_a_sent_result_is_noticed_and_sent_again(bed, key,
     release()
     alice.labq("wait")
     assert alice.saved("b.1.0", "seen") == "one\ntwo\n"
+
+
+def test_a_run_behind_purged_records_names_the_purge_and_runs_at_the_next_try(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.describe(f"""
+        jobs.a.command = '''{HELD}'''
+        jobs.b.command = "ls {{after.a}}/*/ > seen"
+        jobs.b.after = "a"
+        jobs.b.sbatch = ["--begin=now+3600"]
+    """)
+    alice.labq("run", "--on", "c", "--detach", "a")
+    alice.labq("run", "--on", "c", "--detach", "b")
+    bed.open_gate()
+    alice.labq("wait", "a")
+    purge(bed, "-path", "*/folded/events.jsonl")
+    alice.labq("wait", code=1)
+    assert alice.states() == ["done", "failed"]
+    assert "records of a were deleted, as by a purge" in alice.labq("why", "b").stdout
+    alice.write("labq.toml", (alice.root / "labq.toml").read_text().replace("now+3600", "now"))
+    alice.labq("run", "--on", "c", "b")
+    assert alice.saved("b.1.0", "seen") == "host\n" and len(bed.started()) == 1

@@ -10,7 +10,7 @@ use super::{ClusterPlan, Delay, WorkerGroup, WorkerSpec};
 use crate::after::{Dependency, awaited_runs};
 use crate::job::Job;
 use crate::revision::{Amendments, Tier};
-use crate::run::{RunId, RunProgress, State};
+use crate::run::{EventKind, Exit, ExitKind, RunProgress, State};
 use crate::submission::Submission;
 use crate::text::count;
 
@@ -40,20 +40,32 @@ pub enum Upstream {
     /// Some are unfinished, and the job arrays with these ids will run them.
     Submitted(Vec<String>),
     NotSubmitted,
-    /// A run of the named job has failed.
-    Failed(String),
+    /// One of them is not known to have succeeded, so the group's runs end with this event.
+    Failed(EventKind),
+}
+
+/// Why a run counts as lost on a cluster that no longer knows how it ended.
+pub const RECORDS_PURGED: &str = "its records on the cluster were deleted, as by a purge";
+
+/// Returns how a run ends that cannot start, because of an `earlier` run that goes by this `name`.
+fn ending_behind(name: String, earlier: &RunProgress) -> EventKind {
+    if earlier.exit.as_ref().and_then(|exit| exit.cause.as_deref()) != Some(RECORDS_PURGED) {
+        return EventKind::Blocked { by: name };
+    }
+    let cause = format!("the cluster's records of {name} were deleted, as by a purge");
+    EventKind::Dropped { exit: Exit::because(ExitKind::Lost, cause) }
 }
 
 impl Upstream {
     /// Returns the upstream state of a worker group of a submission, and those of its runs whose
-    /// parents have failed, each with that parent. These hold up none of the others. `groups_of`
+    /// parents have failed, each with its ending. These hold up none of the others. `groups_of`
     /// gives all the worker groups of a submission, if it has reached the cluster.
     pub fn of<'a>(
         submission: &Submission,
         number: u32,
         own: &WorkerGroup,
         groups_of: impl Fn(u32) -> Option<Vec<GroupState<'a>>>,
-    ) -> (Self, Vec<(u32, RunId)>) {
+    ) -> (Self, Vec<(u32, EventKind)>) {
         let waiting = &submission.jobs[own.job];
         let mut doomed = Vec::new();
         let mut known = BTreeMap::new();
@@ -62,7 +74,7 @@ impl Upstream {
         let of_job = awaited_runs(submission, waiting).into_iter().map(|awaited| (awaited, None));
         let parents = own.runs.clone().filter_map(|run| {
             let parent = waiting.awaited_parents.get(&run)?;
-            Some((parent.as_awaited(), Some((run, parent.id.clone()))))
+            Some((parent.as_awaited(), Some((run, &parent.id))))
         });
         for (awaited, child) in of_job.chain(parents) {
             let awaited_submission = awaited.submission.unwrap_or(number);
@@ -72,9 +84,12 @@ impl Upstream {
             for (group, state) in groups.iter().flatten().enumerate() {
                 for (_, progress) in state.members(&awaited.runs) {
                     match Dependency::on(progress, waiting.job.allow_partial) {
-                        Dependency::Failed if child.is_some() => doomed.extend(child.clone()),
                         Dependency::Failed => {
-                            return (Self::Failed(awaited.job.to_owned()), Vec::new());
+                            let Some((run, parent)) = child else {
+                                let ending = ending_behind(awaited.job.to_owned(), progress);
+                                return (Self::Failed(ending), Vec::new());
+                            };
+                            doomed.push((run, ending_behind(parent.to_string(), progress)));
                         }
                         Dependency::Pending => {
                             busy.insert((awaited_submission, group), *state);

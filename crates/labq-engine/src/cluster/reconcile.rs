@@ -199,16 +199,15 @@ impl Reconciler<'_> {
         submit::adopt(submission, group, &self.snapshot)?;
         let (upstream, doomed) =
             self.submissions.upstream(submission, group, &self.snapshot.listing);
-        for (run, parent) in doomed {
-            if submission.block_child(run, &parent)? == Commit::Lost {
+        for (run, ending) in doomed {
+            if submission.end_child(run, ending)? == Commit::Lost {
                 return Ok(Pass::Incomplete);
             }
         }
-        if let Upstream::Failed(by) = &upstream {
-            let blocked = EventKind::Blocked { by: by.clone() };
-            if self.end_queued(submission, group, &blocked)? == Pass::Incomplete {
-                return Ok(Pass::Incomplete);
-            }
+        if let Upstream::Failed(ending) = &upstream
+            && self.end_queued(submission, group, ending)? == Pass::Incomplete
+        {
+            return Ok(Pass::Incomplete);
         }
         if let Some(exit) = submission.too_many_failures(group)
             && self.end_queued(submission, group, &EventKind::Dropped { exit })? == Pass::Incomplete

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::revision::Tier;
-use labq_core::run::{EventKind, Exit, ExitKind, RunId, State};
+use labq_core::run::{EventKind, Exit, ExitKind, State};
 use labq_core::slurm::exit::{classify_exit, infer_exit};
 use labq_core::slurm::listing::{JobListing, JobState, ListedJob};
 use labq_core::slurm::scaling::GroupState;
@@ -199,14 +199,14 @@ impl ClusterSubmission {
         Ok(Commit::Won)
     }
 
-    /// Blocks a run whose parent has failed, unless it has ended. It loses if somebody else moves
+    /// Ends a run whose parent has failed, unless it has ended. It loses if somebody else moves
     /// the run meanwhile.
-    pub fn block_child(&mut self, run: u32, parent: &RunId) -> Result<Commit> {
+    pub fn end_child(&mut self, run: u32, ending: EventKind) -> Result<Commit> {
         if self.run_log.get(run).is_none_or(|progress| progress.state != State::Queued) {
             return Ok(Commit::Won);
         }
         let now = self.store().clock().now();
-        self.run_log.commit(run, EventKind::Blocked { by: parent.to_string() }, now)
+        self.run_log.commit(run, ending, now)
     }
 
     /// Records how a run's running attempt ended, and whether another follows. `had_whole_segment`

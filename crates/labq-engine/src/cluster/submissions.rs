@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use labq_core::revision::Revision;
-use labq_core::run::{RunId, State};
+use labq_core::run::{EventKind, State};
 use labq_core::slurm::Delay;
 use labq_core::slurm::listing::JobListing;
 use labq_core::slurm::scaling::Upstream;
@@ -42,7 +42,7 @@ impl ClusterSubmissions {
         later: &ClusterSubmission,
         group: usize,
         listing: &JobListing,
-    ) -> (Upstream, Vec<(u32, RunId)>) {
+    ) -> (Upstream, Vec<(u32, EventKind)>) {
         let (number, group) = (later.number(), &later.plan.groups[group]);
         Upstream::of(&later.on_host.submission, number, group, |other| {
             let earlier = if other == number { later } else { self.0.get(&other)? };

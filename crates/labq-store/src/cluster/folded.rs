@@ -7,6 +7,7 @@ use std::io;
 use std::path::Path;
 
 use labq_core::run::{Event, EventKind, Exit, ExitKind};
+use labq_core::slurm::scaling::RECORDS_PURGED;
 
 use super::commit_file;
 use crate::ports::System;
@@ -46,8 +47,7 @@ pub(super) fn read(system: System, folder: &Path, runs: u32) -> io::Result<Optio
     if fs.exists_now(&file) {
         return Ok(Some(events::parse(&fs.read(&file)?).collect()));
     }
-    let cause = "its records on the cluster were deleted, as by a purge";
-    let kind = EventKind::Dropped { exit: Exit::because(ExitKind::Lost, cause) };
+    let kind = EventKind::Dropped { exit: Exit::because(ExitKind::Lost, RECORDS_PURGED) };
     let at = system.clock.now();
     Ok(Some((0..runs).map(|run| Event { run, at, kind: kind.clone() }).collect()))
 }

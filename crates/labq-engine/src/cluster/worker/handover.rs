@@ -36,10 +36,10 @@ impl Worker<'_> {
         }
         let all = ClusterSubmissions::open(self.node.ports, own.store(), &[own.number()])?;
         let (upstream, doomed) = all.upstream(own, self.array.group, &JobListing::default());
-        for (run, parent) in doomed {
+        for (run, ending) in doomed {
             self.passed_over.insert(run);
             // Anybody else who takes this step blocks or cancels the run too.
-            let _ = self.submission.block_child(run, &parent)?;
+            let _ = self.submission.end_child(run, ending)?;
         }
         Ok(upstream == Upstream::Done)
     }
