@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from pathlib import Path
 
 import pytest
 from harness import GATED, below
@@ -410,6 +411,10 @@ def test_a_cache_whose_path_a_library_chooses_does_not_reach_a_new_run(bed, user
         ("processed/data.pt", True),
         ("tokens_100000.pkl", True),
         ("split_rep0_version2.pkl", True),
+        ("vocab.json", True),
+        ("processed/train.csv", True),
+        ("eval_results.json", False),
+        ("logs/loss.txt", False),
         ("$(date +%F_%H-%M-%S).pt", False),
         ("model_$(date +%s).pt", False),
         ("$LABQ_RUN/model.pt", False),
@@ -440,3 +445,40 @@ def test_a_cache_among_temporary_files_goes_too(lab, cache):
         change_rate(lab)
         lab.labq("run", "--rerun", "stale")
     assert rates(lab) == ["1e-6"]
+
+
+@pytest.mark.parametrize(
+    "cache",
+    [
+        "Path.home() / '.cache' / 'mine' / 'features.npy'",
+        "os.path.join(os.path.expanduser('~'), 'features.npy')",
+        "f'{tempfile.gettempdir()}/features.npy'",
+        "Path(os.environ['WORK']) / 'features.npy'",
+        "Path(os.getenv('FEATURE_CACHE')) / str(64)",
+    ],
+    ids=["home", "joined", "tmpdir", "variable", "cache variable"],
+)
+def test_a_cache_goes_whose_path_the_program_puts_together(lab, cache):
+    script = CACHING.replace('"data/features.npy"', cache).rsplit("open(f", 1)[0]
+    script = f"import tempfile\nfrom pathlib import Path\n{script}"
+    (lab.folder / "home/.cache/mine").mkdir(parents=True, exist_ok=True)
+    lab.write("train.py", script)
+    lab.describe("jobs.train.command = 'python3 train.py {n}'")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        lab.env.update(TMPDIR=folder, WORK=folder, FEATURE_CACHE=folder)
+        lab.labq("run", "-p", "n=1")
+        assert "stale" not in lab.labq("status").stdout
+        lab.write("train.py", script.replace("0.01", "1e-6"))
+        lab.labq("run", "--rerun", "stale", "-p", "n=1")
+    assert rates(lab) == ["1e-6"]
+
+
+def test_a_cache_goes_from_a_temporary_folder_that_the_job_sets_and_a_tally_stays(lab):
+    cache = ONCE.replace("$1", '"$WORK"/features.npy')
+    lab.write("train.sh", f"{cache}echo ran >> $WORK/tally.txt")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        lab.describe(f"jobs.train = {{ command = 'sh train.sh', env.vars.WORK = '{folder}' }}")
+        lab.labq("run")
+        change_rate(lab)
+        lab.labq("run", "--rerun", "stale")
+        assert rates(lab) == ["1e-6"] and Path(folder, "tally.txt").read_text() == "ran\nran\n"

@@ -3,6 +3,7 @@
 mod external;
 mod file_uses;
 mod job_text;
+mod joined_paths;
 mod mentions;
 mod references;
 

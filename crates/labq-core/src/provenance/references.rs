@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::joined_paths::joined_paths;
 use super::mentions::{WILDCARDS, is_separator, needs_quotes};
 
 /// The most paths that are kept. A text with more is a list of samples.
@@ -20,7 +21,7 @@ const VARIABLE_READERS: [&str; 6] =
 pub struct References {
     /// The Python packages that they import or start, in lower case.
     pub packages: BTreeSet<String>,
-    /// The paths that start with `/` or `~/`, each up to its first wildcard.
+    /// The paths that start with `/`, `~/` or `$NAME/`, each up to its first wildcard.
     pub paths: BTreeSet<String>,
     /// The environment variables that they read.
     pub variables: BTreeSet<String>,
@@ -52,6 +53,9 @@ impl References {
             } else {
                 self.add_unquoted(line);
             }
+        }
+        if needs_quotes {
+            joined_paths(text).iter().for_each(|path| self.add_path(path));
         }
         self.add_variable_readers(text);
     }
@@ -95,11 +99,17 @@ impl References {
     /// Adds the paths and the `$NAME`s of text in which a path needs no quotes.
     fn add_unquoted(&mut self, text: &str) {
         self.add_quoted(text);
+        let text = without_closing_quotes(text);
         for word in text.split(is_separator) {
             self.add_path(word);
         }
         for rest in text.split('$').skip(1) {
-            self.add_variable(rest.trim_start_matches('{'));
+            let name = leading_name(rest.trim_start_matches('{'));
+            self.add_variable(name);
+            // A path may go on after a default, as in `${TMPDIR:-/tmp}/a`.
+            let braced = rest.strip_prefix('{').and_then(|it| Some(it.split_once('}')?.1));
+            let path = braced.and_then(|after| after.split(is_separator).next());
+            self.add_path(&format!("${name}{}", path.unwrap_or_default()));
         }
     }
 
@@ -132,21 +142,34 @@ impl References {
 
     /// Adds a text that may be a path.
     pub fn add_path(&mut self, word: &str) {
-        if let Some(rest) = word.strip_prefix("$HOME/").or(word.strip_prefix("${HOME}/")) {
-            return self.add_path(&format!("~/{rest}"));
-        }
-        // What follows `https:` starts with two slashes.
-        let is_path = (word.starts_with('/') && !word.starts_with("//")) || word.starts_with("~/");
-        if is_path && self.paths.len() < MOST_PATHS {
-            let fixed: Vec<&str> =
-                word.split('/').take_while(|part| !part.contains(WILDCARDS)).collect();
-            let path = fixed.join("/");
-            let path = path.trim_end_matches('/');
-            if !path.is_empty() {
-                self.paths.insert(path.to_owned());
+        let Some((start, rest)) = word.split_once('/') else { return };
+        let start = match start.strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) {
+            Some("HOME") => "~".to_owned(),
+            Some(name) if leading_name(name) == name => format!("${name}"),
+            // What follows `https:` starts with two slashes.
+            None if start == "~" || (start.is_empty() && !rest.starts_with('/')) => {
+                start.to_owned()
             }
+            _ => return,
+        };
+        let fixed = Vec::from_iter(rest.split('/').take_while(|part| !part.contains(WILDCARDS)));
+        let rest = fixed.join("/");
+        let rest = rest.trim_end_matches('/');
+        if !rest.is_empty() && self.paths.len() < MOST_PATHS {
+            self.paths.insert(format!("{start}/{rest}"));
         }
     }
+}
+
+/// Drops each quote that closes within a path, as in `"$WORK"/a`.
+fn without_closing_quotes(text: &str) -> String {
+    let join = |before: String, after: &str| {
+        let closes = before.ends_with(|last: char| last.is_alphanumeric() || last == '}');
+        before + if closes { "/" } else { "\"/" } + after
+    };
+    let mut parts = text.split("\"/");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, join)
 }
 
 /// Returns the letters, digits and underscores that a text starts with.
@@ -189,5 +212,7 @@ os.environ["PYTHONHASHSEED"] = "0"; import mylib
         references.add_command("nnUNetv2_train --in=/data/raw/*.nii ${EPOCHS:-3} $1 > {out}/log");
         assert_eq!(joined(&references)[1..], ["/data/raw", "EPOCHS"]);
         assert!(references.uses_package("nnunetv2"));
+        references.add_command(r#"cat "$WORK"/a.npy ${TMPDIR:-.}/b ${HOME}/c/$N"#);
+        assert_eq!(joined(&references)[1], "$TMPDIR/b $WORK/a.npy /data/raw ~/c");
     }
 }

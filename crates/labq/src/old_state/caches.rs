@@ -41,18 +41,25 @@ pub struct Caches<'a> {
     outputs: Outputs,
     /// For each version of each job, the paths that it mentions and those that it writes to.
     jobs: Vec<(Mentions, Mentions)>,
+    texts: Vec<JobText>,
 }
 
 impl<'a> Caches<'a> {
     pub fn of<'r>(store: &'a Store, runs: impl Iterator<Item = &'r PastRun<'r>>) -> Self {
         let mut runs: Vec<&PastRun<'_>> = runs.collect();
         runs.dedup_by_key(|past| (past.number, &past.job.name));
-        let mentions = |past: &&PastRun<'_>| {
-            let text = text_of(store, past.submission, past.job)?;
-            Some((text.mentions(), text.written()))
-        };
+        let texts: Vec<JobText> =
+            runs.iter().filter_map(|past| text_of(store, past.submission, past.job)).collect();
+        let jobs = texts.iter().map(|text| (text.mentions(), text.written())).collect();
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
-        Self { store, outputs, jobs: runs.iter().filter_map(mentions).collect() }
+        Self { store, outputs, jobs, texts }
+    }
+
+    /// Whether the jobs only add to a file, as to a tally that all their runs share.
+    fn is_only_appended_to(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let uses = Vec::from_iter(self.texts.iter().map(|text| text.uses_of(&name)));
+        uses.iter().any(|it| it.appends) && !uses.iter().any(|it| it.may_read)
     }
 
     /// Judges a file by its path in the `data/` of any machine.
@@ -85,7 +92,9 @@ impl<'a> Caches<'a> {
             || root.file_name().is_some_and(|it| it.to_string_lossy().contains("data"));
         let is_mentioned =
             !may_be_download && self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path));
-        if is_written
+        if is_written && self.is_only_appended_to(path) {
+            Owner::Other
+        } else if is_written
             || is_named_cache(path.strip_prefix(root).unwrap_or(path))
             || (was_empty && (is_mentioned || (is_model(path) && !is_harmless)))
         {

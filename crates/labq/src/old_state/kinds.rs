@@ -37,6 +37,13 @@ const ARCHIVE_EXTENSIONS: [&str; 7] = ["bz2", "gz", "tar", "tgz", "xz", "zip", "
 /// The extensions of code, settings, locks and logs.
 const UNCOMPUTED_EXTENSIONS: [&str; 7] = ["lock", "py", "pyc", "sh", "toml", "yaml", "yml"];
 
+/// The extensions of text in which programs keep both their reports and what they have worked out.
+const TEXT_EXTENSIONS: [&str; 5] = ["csv", "json", "jsonl", "tsv", "txt"];
+
+/// The words in the names of reports and of their folders.
+const REPORT_WORDS: &str = "args eval history hparams log logs metrics notes predictions progress \
+                            readme report result results scores stderr stdout summary trainer";
+
 /// The folders in which libraries keep what they have downloaded.
 const DOWNLOAD_FOLDERS: [&str; 4] = ["download", "downloads", "hub", "raw"];
 
@@ -68,7 +75,7 @@ impl Harmless {
         // Unpacking and copying keep a file's old time, and no run has computed such a file.
         let is_older = began.is_some_and(|it| it.duration_since(file.modified) > CLOCK_SKEW);
         is_older
-            || is_document(&path)
+            || (is_document(&path) && !may_hold_data(&file.relative.0, &path))
             || has_extension(&path, &UNCOMPUTED_EXTENSIONS)
             || path.to_string_lossy().contains(".tfevents.")
             || path.iter().any(|part| RECORDS.iter().any(|name| part == *name))
@@ -85,6 +92,14 @@ impl Harmless {
             || is_among_downloads(&file.relative.0)
             || (!is_processed && path.ancestors().any(is_unpacked))
     }
+}
+
+/// Whether a file is text that a program may load again, as it does a `vocab.json`. `inside` is its
+/// path from the folder that was searched.
+fn may_hold_data(inside: &Path, path: &Path) -> bool {
+    let named = inside.join(path.file_name().unwrap_or_default()).to_string_lossy().to_lowercase();
+    let is_of_report = |word: &String| REPORT_WORDS.split(' ').any(|known| known == word);
+    has_extension(path, &TEXT_EXTENSIONS) && !words(&named).iter().any(is_of_report)
 }
 
 pub fn is_model(path: &Path) -> bool {
