@@ -271,15 +271,14 @@ APPENDING = {
     "h.csv": ("epoch,loss\n1,0.10\n2,0.01\n", "echo 3,5 >> h.csv"),
     "h.jsonl": ('{"step": 1, "loss": 0.1}\n', """echo '{"step": 3, "loss": 5}' >> h.jsonl"""),
     # These read the file and write all of it anew, as programs do with pandas and `json.dump`.
-    # Their steps do not go on evenly, as in a table with the best epoch of each run.
     "wide.csv": (
-        "epoch,loss\n0,0.10\n1,0.01\n",
+        "epoch,loss\n1,0.10\n2,0.01\n",
         r"""old=$(awk -F, 'NR > 1 { print $2 + 0 ",," $1 }' wide.csv); """
         r"""printf 'loss,note,epoch\n%s\n5,new,3\n' "$old" > wide.csv""",
     ),
     "h.json": (
-        '{"epoch": [0, 1], "loss": [0.1, 0.01]}',
-        """new=$(sed -e 's/ 1]/ 1, 3]/' -e 's/01]/01, 5]/' h.json); echo "$new" > h.json""",
+        '{"epoch": [1, 2], "loss": [0.1, 0.01]}',
+        """new=$(sed -e 's/2]/2, 3]/' -e 's/01]/01, 5]/' h.json); echo "$new" > h.json""",
     ),
 }
 
@@ -319,10 +318,10 @@ READ = "open(to).read()"
         (f"open(to, 'w').write({ROWS}); {READ}", [0, 1]),
         (f"open('new', 'w').write({ROWS}); os.rename('new', to); {READ}", [0, 1]),
         (f"open(to, 'a').write('1,0.5\\n'); {READ}", [1]),
-        (f"old = {READ}; open(to, 'w').write(old + '7,0.5\\n')", [7]),
-        (f"open('new', 'w').write({READ} + '7,0.5\\n'); os.rename('new', to)", [7]),
-        ("os.rename(to, 'old'); open(to, 'w').write(open('old').read() + '7,0.5\\n')", [7]),
-        (f"{READ}; open(to, 'w').write({ROWS})", [0, 1]),
+        (f"old = {READ}; open(to, 'w').write(old + '1,0.5\\n')", [1]),
+        (f"open('new', 'w').write({READ} + '1,0.5\\n'); os.rename('new', to)", [1]),
+        ("os.rename(to, 'old'); open(to, 'w').write(open('old').read() + '1,0.5\\n')", [1]),
+        (f"open(to, 'a').write('7,0.5\\n'); old = {READ}; open(to, 'w').write(old)", [7]),
         (f"open(to, 'w').write({ROWS[:-8]}'); {READ}; open(to, 'w').write({ROWS})", [0, 1]),
     ],
     ids=[
@@ -332,7 +331,7 @@ READ = "open(to).read()"
         "copies back",
         "copies",
         "renames and copies",
-        "reads and rewrites",
+        "appends and copies",
         "rereads each epoch",
     ],
 )
@@ -359,6 +358,18 @@ def test_a_run_that_backs_up_its_code_has_its_own_rows_and_no_others(lab, keys):
     lab.describe(f"[jobs.a]\ncommand = 'python3 a.py'\n{keys}")
     lab.labq("run")
     assert read(lab) == ({"loss": {100: 3, 200: 2, 300: 1}}, "")
+
+
+def test_an_old_log_that_a_run_moves_aside_is_not_its_own_but_one_of_that_size_is(lab):
+    lab.write("logs/log.csv", "epoch,loss\n0,1\n")
+    lab.write("log.csv", "epoch,val_loss\n0,1\n")
+    lab.write(
+        "a.sh",
+        r"""mv logs before; mkdir logs exp; printf 'epoch,loss\n0,2\n' > logs/log.csv
+        cp a.sh exp; printf 'epoch,val_loss\n0,3\n' > exp/log.csv""",
+    )
+    lab.labq("run", "--name", "a", "--", "sh a.sh")
+    assert read(lab) == ({"loss": {0: 2}, "val_loss": {0: 3}}, "")
 
 
 def test_a_file_of_the_code_that_the_run_writes_anew_is_the_runs(lab):

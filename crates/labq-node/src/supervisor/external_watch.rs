@@ -38,9 +38,6 @@ const SYSTEM_FOLDERS: [&str; 15] = [
 
 const TEMPORARY_FOLDERS: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
 
-/// The variables that name a folder in which all programs keep files, each with its default.
-const SCRATCH_VARIABLES: [(&str, &str); 2] = [("TMPDIR", "/tmp"), ("XDG_CACHE_HOME", "~/.cache")];
-
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
 /// A folder that a run writes to may hold inputs too. With more entries than this, it holds outputs.
@@ -53,8 +50,6 @@ pub struct ExternalWatch {
     host: String,
     /// The inputs that every run of the job has, by name.
     common: BTreeMap<String, (PathBuf, ExternalKind)>,
-    /// The variables whose values are scratch folders, before the job sets its own.
-    scratch_folders: BTreeMap<String, String>,
     listed: BTreeMap<PathBuf, Listed>,
     /// The inputs of the current run.
     current: ExternalInputs,
@@ -103,24 +98,16 @@ impl ExternalWatch {
         }
         let References { paths, variables, .. } = attempt.references;
         // A variable may hold a secret, so it counts only if it is a path that exists.
-        let value = |name: &str| environment.get(name)?.to_str().filter(|it| it.starts_with('/'));
-        let names =
+        let values =
             variables.iter().filter(|name| environment.may_steer_a_run(name) && !names_tools(name));
-        let values = names.filter_map(|name| value(name).filter(|it| !is_like_tmpdir(name, it)));
-        let values = values.filter(|value| Path::new(value).exists());
-        common.extend(named_paths(attempt, values.map(|value| (value, value.to_owned()))));
-        let defaults = SCRATCH_VARIABLES.map(|(name, or)| (name, value(name).unwrap_or(or)));
-        let names = variables.iter().filter(|name| environment.may_steer_a_run(name));
-        let temporary = names.filter_map(|name| Some((name.as_str(), value(name)?)));
-        let folders = temporary.filter(|(name, value)| is_like_tmpdir(name, value)).chain(defaults);
-        let scratch_folders = folders.map(|(name, it)| (name.to_owned(), it.to_owned())).collect();
-        let whole = paths.iter().filter(|path| !path.starts_with('$'));
-        common.extend(named_paths(attempt, whole.map(|path| (path.as_str(), path.clone()))));
+        let values = values.filter_map(|name| environment.get(name)?.to_str());
+        let values = values.filter(|value| value.starts_with('/') && Path::new(value).exists());
+        let values = values.filter(|value| !is_like_tmpdir(value));
+        common.extend(named_paths(attempt, paths.iter().map(String::as_str).chain(values)));
         Self {
             store: local_dir.clone(),
             host: submission.owner.host.clone(),
             common,
-            scratch_folders,
             listed: BTreeMap::new(),
             current: ExternalInputs::new(),
         }
@@ -132,16 +119,9 @@ impl ExternalWatch {
         let value =
             |name: &str| if name == INPUTS { None } else { launch::planned_value(name, job, run) };
         let mut of_command = References::default();
-        let mut scratch_folders = self.scratch_folders.clone();
-        for (name, text) in job.all_vars() {
-            let text = template::fill(text, value);
-            if is_like_tmpdir(name, &text) || is_scratch_variable(name) {
-                scratch_folders.insert(name.to_owned(), text);
-            } else if !names_tools(name) {
-                of_command.add_command(&text);
-            }
-        }
-        for text in job.command().iter() {
+        let vars = job.all_vars().filter(|(name, _)| !names_tools(name)).map(|(_, text)| text);
+        let vars = vars.filter(|text| !is_like_tmpdir(text));
+        for text in job.command().iter().chain(vars) {
             of_command.add_command(&template::fill(text, value));
         }
         // A Python job and `{options}` get the parameters without a placeholder for each.
@@ -149,10 +129,7 @@ impl ExternalWatch {
             of_command.add_path(&value);
         }
         let mut inputs = self.common.clone();
-        let unfilled = attempt.references.paths.iter().filter(|path| path.starts_with('$'));
-        let filled =
-            unfilled.chain(&of_command.paths).filter_map(|it| fill_in(it, &scratch_folders));
-        inputs.extend(named_paths(attempt, filled));
+        inputs.extend(named_paths(attempt, of_command.paths.iter().map(String::as_str)));
         self.listed.retain(|path, _| inputs.values().any(|(input, _)| input == path));
         self.current.clear();
         for (name, (path, kind)) in inputs {
@@ -224,34 +201,12 @@ impl ExternalWatch {
 /// Whether a path that a job names is a cache or a temporary file. It is then no input, and is
 /// watched only so that a later run does not find what this one wrote there.
 fn is_scratch(written: &str, kind: ExternalKind) -> bool {
-    kind == ExternalKind::Path
-        && (written.starts_with('$')
-            || is_cache(written.as_ref())
-            || is_temporary(written.as_ref()))
+    kind == ExternalKind::Path && (is_cache(written.as_ref()) || is_temporary(written.as_ref()))
 }
 
-/// Whether a variable names a folder that may hold the temporary files of other programs too.
-fn is_like_tmpdir(variable: &str, value: &str) -> bool {
-    is_temporary(value.as_ref()) && !is_cache(value.as_ref()) && !is_cache(variable.as_ref())
-}
-
-/// Returns a path as written, and with its variable filled in. Only the variables of scratch
-/// folders are, since any other folder is watched as a whole. Programs signal to each other through
-/// files in a folder that they were given, so a name without an extension is left alone there.
-fn fill_in<'a>(
-    written: &'a str,
-    scratch_folders: &BTreeMap<String, String>,
-) -> Option<(&'a str, String)> {
-    let Some((name, rest)) = written.strip_prefix('$').and_then(|it| it.split_once('/')) else {
-        return Some((written, written.to_owned()));
-    };
-    let may_be_saved = is_scratch_variable(name) || rest.contains('.') || is_cache(rest.as_ref());
-    let folder = scratch_folders.get(name).filter(|_| may_be_saved)?;
-    Some((written, format!("{folder}/{rest}")))
-}
-
-fn is_scratch_variable(name: &str) -> bool {
-    SCRATCH_VARIABLES.iter().any(|(known, _)| *known == name)
+/// Whether a variable's value is a folder for the temporary files of all programs.
+fn is_like_tmpdir(value: &str) -> bool {
+    is_temporary(value.as_ref()) && !is_cache(value.as_ref())
 }
 
 fn is_temporary(path: &Path) -> bool {
@@ -279,11 +234,10 @@ fn write_between(
     }
 }
 
-/// Returns those of some paths that may be data, and that labq knows in no other way. Each comes as
-/// it is written, and with its variable filled in.
+/// Returns those of some paths that may be data, and that labq knows in no other way.
 fn named_paths<'a>(
     attempt: &Attempt<'_>,
-    written: impl Iterator<Item = (&'a str, String)>,
+    written: impl Iterator<Item = &'a str>,
 ) -> Vec<(String, (PathBuf, ExternalKind))> {
     let HostSubmission { submission, store, local_dir, .. } = attempt.host_submission;
     let is_known = |path: &Path| {
@@ -301,14 +255,14 @@ fn named_paths<'a>(
             || known.any(|known| path.starts_with(&known) || known.starts_with(path))
     };
     let mut paths = Vec::new();
-    for (written, filled) in written {
+    for written in written {
         let named = Path::new(written);
         let is_system = SYSTEM_FOLDERS.iter().any(|folder| named.starts_with(folder));
         let is_everyones = TEMPORARY_FOLDERS.iter().chain(&["~/.cache"]).any(|it| named == *it);
         if is_everyones || (is_system && !is_temporary(named)) {
             continue;
         }
-        let path = machine::expand(&filled);
+        let path = machine::expand(written);
         if !is_known(&path) && !path.ancestors().any(is_environment) {
             paths.push((written.to_owned(), (path, ExternalKind::Path)));
         }

@@ -1,8 +1,9 @@
 //! Keeps the digest of an attempt's metrics up to date while its program runs, and reports them
 //! to its search.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use labq_core::submission::Submission;
 use labq_engine::attempt::{Attempt, HostSubmission, Searcher};
 use labq_store::attempt::RunFolder;
 use labq_store::metrics::found::{
-    Baseline, FoundMetrics, NamedFiles, Naming, Root, TableWrite, tables_in,
+    Baseline, FoundMetrics, NamedFiles, Naming, Rewrite, Root, tables_in,
 };
 use labq_store::metrics::{Extent, Reader, Sources, Stage, digest};
 use labq_store::snapshot;
@@ -130,17 +131,15 @@ impl MetricWatcher {
             shared = entered.map_err(crate::log).ok();
             tables.extend(shared.iter().flat_map(|shared| shared.baseline().tables()));
         }
-        let old_tables = RewriteWatch::start(&tables[..tables.len().min(MOST_TABLES)]);
-        let mut found = FoundMetrics::default();
-        found.writes.extend(tables.into_iter().map(|table| (table, TableWrite::Unclear)));
+        tables.truncate(MOST_TABLES);
         let began = Instant::now();
         *lock(&self.slot) = Some(Watch {
             roots,
             shared,
             log: attempt.folder.log(),
             named,
-            found,
-            old_tables,
+            found: FoundMetrics::default(),
+            old_tables: RewriteWatch::start(&tables),
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
             due: began + self.shortest_pause,
@@ -165,7 +164,9 @@ impl Watching<'_> {
         let stay_behind = attempt.job.fetch.is_some()
             || watch.shared.is_some()
             || (attempt.job.resume.is_some() && !is_last);
-        if attempt.searcher.is_none() && (stay_behind || watch.may_have_rewritten()) {
+        watch.note_rewrites();
+        let has_rewritten = watch.found.has_begun_anew() || !watch.found.rewrites.is_empty();
+        if attempt.searcher.is_none() && (stay_behind || has_rewritten) {
             watch.look(stage);
         }
         if !stay_behind && !watch.found.has_begun_anew() {
@@ -182,17 +183,13 @@ impl Drop for Watching<'_> {
 }
 
 impl Watch {
-    fn note_writes(&mut self) {
-        self.found.writes.extend(self.old_tables.iter_mut().flat_map(RewriteWatch::writes));
-    }
-
-    /// Whether the attempt may have written one of the old tables anew.
-    fn may_have_rewritten(&mut self) -> bool {
-        self.note_writes();
-        let is_untouched = |table: &Path| self.old_tables.iter().any(|it| it.awaits(table));
-        let mut writes = self.found.writes.iter();
-        self.found.has_begun_anew()
-            || writes.any(|(table, write)| *write != TableWrite::Appended && !is_untouched(table))
+    fn note_rewrites(&mut self) {
+        let has_backup = LazyCell::new(|| self.roots.iter().any(|it| it.has_backup(&self.named)));
+        for (table, rewrite) in self.old_tables.iter_mut().flat_map(RewriteWatch::rewrites) {
+            let is_explained = rewrite == Rewrite::Read && *has_backup;
+            let rewrite = if is_explained { Rewrite::ReadInPassing } else { rewrite };
+            self.found.rewrites.insert(table, rewrite);
+        }
     }
 
     /// Updates the digest. For a search, it returns all curves if there is anything new in them.
@@ -200,7 +197,7 @@ impl Watch {
         let start = Instant::now();
         let own = self.roots.iter().flat_map(|root| root.candidates(&self.named));
         let (mut candidates, mut complaints) = (Vec::from_iter(own), Vec::new());
-        self.note_writes();
+        self.note_rewrites();
         if let Some(shared) = &mut self.shared {
             candidates.extend(shared.own_files(&mut complaints));
         }

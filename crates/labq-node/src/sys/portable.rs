@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::civil::DateTime;
-use labq_store::metrics::found::TableWrite;
+use labq_store::metrics::found::Rewrite;
 use rustix::process::{Pid, Signal};
 
 use super::{Activity, Limits, Process, Reading, TAG_VARIABLE};
@@ -29,11 +29,7 @@ impl RewriteWatch {
         None
     }
 
-    pub fn writes(&mut self) -> Vec<(PathBuf, TableWrite)> {
-        match *self {}
-    }
-
-    pub fn awaits(&self, _: &Path) -> bool {
+    pub fn rewrites(&mut self) -> Vec<(PathBuf, Rewrite)> {
         match *self {}
     }
 }

@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use labq_store::metrics::found::TableWrite;
+use labq_store::metrics::found::Rewrite;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 const MARK: [u8; 8] = *b"\0labq\0\0\0";
@@ -32,6 +32,7 @@ struct Watched {
     page: Page,
     was_read: bool,
     was_written: bool,
+    was_read_first: bool,
     /// Whether a write has followed a read, and so may have put the old content back.
     may_be_copied: bool,
 }
@@ -58,15 +59,19 @@ impl RewriteWatch {
         self.memory.write_all_at(&MARK, page.0 as u64).ok()?;
         let events = WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE | WatchFlags::MODIFY;
         let id = inotify::add_watch(&self.inotify, path, events).ok()?;
-        let (path, was_read, was_written, may_be_copied) = (path.to_owned(), false, false, false);
-        Some((id, Watched { path, inode, page, was_read, was_written, may_be_copied }))
+        let (was_read, was_written, was_read_first, may_be_copied) = Default::default();
+        let path = path.to_owned();
+        Some((
+            id,
+            Watched { path, inode, page, was_read, was_written, was_read_first, may_be_copied },
+        ))
     }
 
-    /// Returns the files that have been written to since the last call, and how. Call it before
+    /// Returns the files that have been emptied or replaced since the last call. Call it before
     /// reading them, since that read would count too.
-    pub fn writes(&mut self) -> Vec<(PathBuf, TableWrite)> {
+    pub fn rewrites(&mut self) -> Vec<(PathBuf, Rewrite)> {
         self.read_events();
-        let mut writes = Vec::new();
+        let mut rewrites = Vec::new();
         self.files.retain(|_, file| {
             // A file that has been moved away may yet be read under its new name.
             let Ok(now) = file.path.metadata() else { return true };
@@ -76,22 +81,19 @@ impl RewriteWatch {
             }
             let mut start = [0; MARK.len()];
             let read = self.memory.read_exact_at(&mut start, file.page.0 as u64);
-            let write = if !is_replaced && read.is_ok() && start == MARK {
-                TableWrite::Appended
-            } else if file.may_be_copied || (is_replaced && file.was_read) {
-                TableWrite::Unclear
-            } else {
-                TableWrite::Anew
-            };
-            writes.push((file.path.clone(), write));
+            if is_replaced || read.is_err() || start != MARK {
+                let rewrite = if file.was_read_first {
+                    Rewrite::Read
+                } else if file.may_be_copied || (is_replaced && file.was_read) {
+                    Rewrite::ReadInPassing
+                } else {
+                    Rewrite::Unread
+                };
+                rewrites.push((file.path.clone(), rewrite));
+            }
             false
         });
-        writes
-    }
-
-    /// Whether a file is watched, and no write to it has been reported.
-    pub fn awaits(&self, path: &Path) -> bool {
-        self.files.values().any(|file| file.path == path)
+        rewrites
     }
 
     fn read_events(&mut self) {
@@ -107,6 +109,7 @@ impl RewriteWatch {
                 file.may_be_copied |= file.was_read;
             } else {
                 file.was_read = true;
+                file.was_read_first |= !file.was_written;
             }
         }
     }

@@ -28,19 +28,20 @@ pub type FoundCurves = BTreeMap<Origin, Curve>;
 pub struct FoundMetrics {
     /// The latest attempt's files come first.
     files: Vec<File>,
-    /// What the run has done to the tables that were there before it, if somebody has watched.
-    pub writes: BTreeMap<PathBuf, TableWrite>,
+    /// The tables that were there before the run, and that it has been seen to write anew.
+    pub rewrites: BTreeMap<PathBuf, Rewrite>,
 }
 
-/// How a run has written to a table that was there before it.
+/// What came before a run wrote a table anew that was there before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TableWrite {
-    /// It has added to the table, so the old rows are not its own.
-    Appended,
-    /// It has written the table anew without reading it, so all rows are its own.
-    Anew,
-    /// It may have put the old rows back, or worked the same ones out again. The steps decide.
-    Unclear,
+pub enum Rewrite {
+    /// It had not read the table, so all rows are its own.
+    Unread,
+    /// It read the table only after its first write, or to back it up. If the steps count on from
+    /// the old rows, it has worked those out again.
+    ReadInPassing,
+    /// It had read the table, and may have put the old rows back.
+    Read,
 }
 
 #[derive(Debug)]
@@ -84,8 +85,8 @@ impl FoundMetrics {
         let (mut has_changed, mut histories) = (false, HashSet::new());
         for candidate in candidates.into_iter().rev() {
             let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
-            let write = self.writes.get(&file.candidate.path).copied();
-            file.is_begun_anew |= write == Some(TableWrite::Anew);
+            let rewrite = self.rewrites.get(&file.candidate.path).copied();
+            file.is_begun_anew |= rewrite == Some(Rewrite::Unread);
             let stamp = Stamp::of(&file.candidate.path);
             let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
@@ -99,7 +100,7 @@ impl FoundMetrics {
             if is_due {
                 file.stamp = stamp;
                 file.read(stage);
-                if write == Some(TableWrite::Unclear) && file.tail.content.counts_on {
+                if rewrite == Some(Rewrite::ReadInPassing) && file.tail.content.counts_on {
                     file.is_begun_anew = true;
                     file.read(stage);
                 }

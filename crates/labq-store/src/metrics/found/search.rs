@@ -1,5 +1,6 @@
 //! Looking through a run's folders for files that may hold metrics.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +9,7 @@ use labq_core::fetch_filter::FetchFilter;
 use labq_core::provenance::is_document;
 
 use super::Stamp;
+use crate::files;
 use crate::metrics::formats::{Format, Inherited};
 
 /// The folders in which no program keeps its own metrics, besides hidden ones.
@@ -87,9 +89,21 @@ impl Root {
     pub fn candidates(&self, named: &NamedFiles) -> Vec<Candidate> {
         let mut found = search(&self.path, named, &EVERYWHERE);
         let Some(code) = &self.code else { return found };
+        let stored_stamps = LazyCell::new(|| {
+            Vec::from_iter(search(code, named, &EVERYWHERE).iter().map(|it| Stamp::of(&it.path)))
+        });
+        let stored_at = LazyCell::new(|| Stamp::of(code).map(|stamp| stamp.modified));
+        // A file keeps its time when it is moved. Few are older than the code, which saves the search.
+        let is_moved = |file: &Candidate| {
+            let stamp = Stamp::of(&file.path);
+            stamp.is_some_and(|it| Some(it.modified) <= *stored_at)
+                && stored_stamps.contains(&stamp)
+        };
         found.retain_mut(|candidate| {
             let stored = code.join(&candidate.relative);
-            let Some(stamp) = Stamp::of(&stored) else { return !self.is_backup(candidate, code) };
+            let Some(stamp) = Stamp::of(&stored) else {
+                return !is_moved(candidate) && !self.is_backup(candidate, code);
+            };
             candidate.original = Some(Original::Stored(stored));
             // A copy keeps its original's time.
             Stamp::of(&candidate.path) != Some(stamp)
@@ -97,19 +111,31 @@ impl Root {
         found
     }
 
+    /// Whether the run has made a copy of its code here, with metrics that came with the code.
+    pub fn has_backup(&self, named: &NamedFiles) -> bool {
+        let Some(code) = &self.code else { return false };
+        search(&self.path, named, &EVERYWHERE).iter().any(|file| self.is_backup(file, code))
+    }
+
     /// Whether a file came with the code, and lies in a copy that the run has made of its code.
     fn is_backup(&self, file: &Candidate, code: &Path) -> bool {
-        let size = |path: &Path| Stamp::of(path).map(|stamp| stamp.size);
         let holds_code = |folder: &Path| {
             let entries = std::fs::read_dir(code).into_iter().flatten().flatten();
-            let mut sources = entries.filter(|it| it.path().is_file() && !is_document(&it.path()));
-            sources.any(|source| size(&folder.join(source.file_name())) == size(&source.path()))
+            let mut sources = entries.filter(|entry| !is_document(&entry.path()));
+            sources.any(|source| are_alike(&source.path(), &folder.join(source.file_name())))
         };
         file.path.ancestors().skip(1).take_while(|folder| *folder != self.path).any(|folder| {
             let original = file.path.strip_prefix(folder).map(|inside| code.join(inside));
-            original.is_ok_and(|original| size(&original) == size(&file.path)) && holds_code(folder)
+            original.is_ok_and(|original| are_alike(&original, &file.path)) && holds_code(folder)
         })
     }
+}
+
+/// Whether two files have the same content. Of those too large to read, the size decides.
+fn are_alike(one: &Path, other: &Path) -> bool {
+    let size = |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let content = |path: &Path| files::read_limited(path, files::limits::RESULT).ok();
+    size(one).is_some_and(|it| Some(it) == size(other)) && content(one) == content(other)
 }
 
 /// Lists the candidates in a folder, the nearest first. Links are not followed, since they lead to
