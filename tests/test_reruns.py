@@ -413,6 +413,7 @@ def test_a_cache_whose_path_a_library_chooses_does_not_reach_a_new_run(bed, user
         ("split_rep0_version2.pkl", True),
         ("vocab.json", True),
         ("processed/train.csv", True),
+        ("imdb_eval.json", True),
         ("eval_results.json", False),
         ("logs/loss.txt", False),
         ("$(date +%F_%H-%M-%S).pt", False),
@@ -455,13 +456,16 @@ def test_a_cache_among_temporary_files_goes_too(lab, cache):
         "f'{tempfile.gettempdir()}/features.npy'",
         "Path(os.environ['WORK']) / 'features.npy'",
         "Path(os.getenv('FEATURE_CACHE')) / str(64)",
+        "os.path.join(tempfile.gettempdir(), f'features_{len(sys.argv)}.npy')",
+        "Path.home() / '.cache' / f'{__name__}' / 'features.npy'",
     ],
-    ids=["home", "joined", "tmpdir", "variable", "cache variable"],
+    ids=["home", "joined", "tmpdir", "variable", "cache variable", "any name", "any folder"],
 )
 def test_a_cache_goes_whose_path_the_program_puts_together(lab, cache):
     script = CACHING.replace('"data/features.npy"', cache).rsplit("open(f", 1)[0]
     script = f"import tempfile\nfrom pathlib import Path\n{script}"
-    (lab.folder / "home/.cache/mine").mkdir(parents=True, exist_ok=True)
+    for name in ("mine", "__main__"):
+        (lab.folder / "home/.cache" / name).mkdir(parents=True)
     lab.write("train.py", script)
     lab.describe("jobs.train.command = 'python3 train.py {n}'")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
@@ -482,3 +486,25 @@ def test_a_cache_goes_from_a_temporary_folder_that_the_job_sets_and_a_tally_stay
         change_rate(lab)
         lab.labq("run", "--rerun", "stale")
         assert rates(lab) == ["1e-6"] and Path(folder, "tally.txt").read_text() == "ran\nran\n"
+
+
+SHARES_A_TABLE = """
+import logging, pathlib, sys
+TABLE = pathlib.Path.home() / "all.csv"
+log = pathlib.Path.home() / "train.log"
+logging.basicConfig(filename=log)
+logging.error(sys.argv[1])
+with open(TABLE, "a") as file:
+    print(sys.argv[1], 0.01, file=file)
+"""
+
+
+def test_a_table_and_a_log_that_all_runs_add_to_stay(lab):
+    lab.write("train.py", SHARES_A_TABLE)
+    lab.describe("jobs.train.command = 'python3 train.py {n}'")
+    lab.labq("run", "-p", "n=1")
+    lab.write("train.py", SHARES_A_TABLE.replace("0.01", "7"))
+    lab.labq("run", "-p", "n=2")
+    lab.labq("run", "-p", "n=1", "--rerun", "stale")
+    assert (lab.folder / "home/all.csv").read_text() == "1 0.01\n2 7\n1 7\n"
+    assert len((lab.folder / "home/train.log").read_text().splitlines()) == 3

@@ -19,6 +19,9 @@ const OVERWRITING_CALLS: [&str; 8] = [
 /// The calls that only mention a path.
 const MENTIONING_CALLS: [&str; 7] =
     ["print(", "echo ", ".info(", ".debug(", ".warning(", ".mkdir(", "makedirs("];
+/// The ends of the names of calls that only make a path.
+const PATH_CALLS: [&str; 9] =
+    ["Path", "expanduser", "format", "gettempdir", "home", "join", "paste0", "path", "str"];
 /// A bracket that is still open after this many lines lies in a string.
 const LONGEST_STATEMENT: usize = 30;
 
@@ -90,18 +93,20 @@ pub(super) fn statements(text: &str, is_program: bool) -> Vec<String> {
 
 /// Returns the variable or the option that a statement gives a path to, if that is all it does.
 fn holder_in(statement: &str) -> Option<String> {
+    let value = statement.split_once('=').map_or("", |(_, value)| value);
+    let makes_path = |call: &str| PATH_CALLS.iter().any(|it| call.ends_with(it));
+    let only_names = value.split('(').rev().skip(1).all(makes_path) && !value.contains('`');
+    assigned_name(statement).filter(|_| only_names || statement.contains("add_argument("))
+}
+
+/// Returns the variable or the option that a statement gives a value to.
+pub(super) fn assigned_name(statement: &str) -> Option<String> {
     if let Some((_, option)) = statement.split_once("add_argument(") {
         let name = option.split_once("--")?.1.split(['"', '\'']).next()?;
         return Some(name.replace('-', "_"));
     }
-    let (name, value) = statement.split_once('=')?;
-    let is_assignment = !name.contains(['(', '>', '-']);
-    let makes_path = |call: &str| {
-        ["Path", "join", "path", "paste0", "format", "str"].iter().any(|it| call.ends_with(it))
-    };
-    let only_names = value.split('(').rev().skip(1).all(makes_path) && !value.contains('`');
-    let name = words(name.split(':').next()?).last()?;
-    (is_assignment && only_names).then(|| name.to_owned())
+    let (name, _) = statement.split_once('=').filter(|(it, _)| !it.contains(['(', '>', '-']))?;
+    words(name.split(':').next()?).last().map(str::to_owned)
 }
 
 pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -1,6 +1,8 @@
 //! The paths outside the project that a program puts together, as in `Path.home() / ".cache" / "x"`.
 
-use super::file_uses::{statements, words};
+use std::collections::HashMap;
+
+use super::file_uses::{assigned_name, statements};
 
 /// What programs write for a folder that many others use too, and that folder.
 const SHARED_FOLDERS: [(&str, &str); 7] = [
@@ -13,83 +15,134 @@ const SHARED_FOLDERS: [(&str, &str); 7] = [
     ("user_cache_dir", "$XDG_CACHE_HOME"),
 ];
 
-/// What programs put before the name of an environment variable.
-const VARIABLE_READERS: [&str; 3] = ["environ[\"", "environ.get(\"", "getenv(\""];
+/// How Python code begins to look up an environment variable.
+const LOOKUPS: [&str; 3] = ["environ[\"", "environ.get(\"", "getenv(\""];
 
-/// The most names that are followed, so that the time grows only with the text.
-const MOST_NAMES: usize = 20;
+// With these limits, the time grows only as the text does.
+const MOST_FOLDER_NAMES: usize = 20;
+const LONGEST_EXPRESSION: usize = 300;
+
+/// What the statements of a program have given names to so far.
+#[derive(Default)]
+struct Names {
+    /// The names of shared folders, as in `home = Path.home()`.
+    folders: Vec<(String, String)>,
+    /// The names of plain texts, as in `FILE = "features.pkl"`.
+    texts: HashMap<String, String>,
+}
 
 /// Returns the paths that a program joins onto a shared folder or onto an environment variable.
-/// Those of a variable start with `$NAME`.
+/// Those of a variable start with `$NAME`, and `{}` stands for a part that is worked out.
 pub(super) fn joined_paths(text: &str) -> Vec<String> {
-    let starts = SHARED_FOLDERS.iter().map(|(spelling, _)| *spelling).chain(VARIABLE_READERS);
     let text = text.replace('\'', "\"");
-    if !starts.into_iter().any(|start| text.contains(start)) {
+    let mut starts = SHARED_FOLDERS.iter().map(|(spelling, _)| *spelling).chain(LOOKUPS);
+    if !starts.any(|start| text.contains(start)) {
         return Vec::new();
     }
-    // The program's own names for such folders, as in `home = Path.home()`.
-    let (mut names, mut paths) = (Vec::<(String, String)>::new(), Vec::new());
+    let (mut names, mut paths) = (Names::default(), Vec::new());
     for statement in statements(&text, true) {
-        let own = names.iter().map(|(name, folder)| (name.as_str(), folder.as_str()));
-        let mut found = of_variables(&statement);
-        for (spelling, folder) in SHARED_FOLDERS.into_iter().chain(own) {
-            found.extend(rests_after(&statement, spelling).map(|rest| join(folder, rest)));
-        }
-        let assigned = statement.split_once('=').and_then(|(name, _)| words(name).next());
-        if let Some((name, folder)) = assigned.zip(found.first())
-            && is_folder(folder)
-            && names.len() < MOST_NAMES
-        {
-            names.push((name.to_owned(), folder.clone()));
-        }
+        let commas_join =
+            ["join", "Path(", "user_cache_dir"].iter().any(|it| statement.contains(it));
+        let starts = names.starts_in(&statement);
+        let joined = starts.into_iter().map(|(folder, rest)| names.join(folder, rest, commas_join));
+        let found: Vec<String> = joined.collect();
+        names.learn(&statement, &found);
         paths.extend(found);
     }
     paths
 }
 
-/// Whether a path is one onto which more must be joined before it is the program's own.
-fn is_folder(path: &str) -> bool {
+impl Names {
+    /// Returns each folder that a path in a statement starts at, with the text that follows it.
+    fn starts_in<'a>(&self, statement: &'a str) -> Vec<(String, &'a str)> {
+        let lookups = LOOKUPS.into_iter().flat_map(|lookup| statement.split(lookup).skip(1));
+        let mut starts: Vec<_> = lookups.filter_map(variable_and_rest).collect();
+        let own = self.folders.iter().map(|(name, folder)| (name.as_str(), folder.as_str()));
+        for (spelling, folder) in SHARED_FOLDERS.into_iter().chain(own) {
+            for (at, _) in statement.match_indices(spelling) {
+                let rest = &statement[at + spelling.len()..];
+                if !statement[..at].ends_with(is_in_name) && !rest.starts_with(is_in_name) {
+                    starts.push((folder.to_owned(), rest));
+                }
+            }
+        }
+        starts
+    }
+
+    fn learn(&mut self, statement: &str, paths: &[String]) {
+        let Some(name) = assigned_name(statement) else { return };
+        let value = statement.split_once('=').map_or("", |(_, value)| value.trim());
+        if let Some((text, "")) = quoted(value) {
+            self.texts.insert(name.clone(), text.to_owned());
+        }
+        for folder in paths.iter().filter(|path| is_start(path)) {
+            if self.folders.len() < MOST_FOLDER_NAMES {
+                self.folders.push((name.clone(), folder.clone()));
+            }
+        }
+    }
+
+    /// Joins onto a folder the parts that `rest` begins with.
+    fn join(&self, mut path: String, rest: &str, commas_join: bool) -> String {
+        let end = rest.char_indices().nth(LONGEST_EXPRESSION).map_or(rest.len(), |(at, _)| at);
+        let rest = rest[..end].replace(".expanduser()", "").replace(").joinpath(", ",");
+        if let Some(inside) = rest.strip_prefix("}/") {
+            return format!("{path}/{}", inside.split('"').next().unwrap_or_default());
+        }
+        let mut rest = rest.trim_start_matches(')').trim_start_matches(".joinpath");
+        // After a `/` or a `+`, a comma begins the next argument of some other call.
+        let mut commas_join = commas_join;
+        loop {
+            let past_brackets = rest.trim_start_matches([' ', ')']);
+            let (glue, after) = if let Some(after) = past_brackets.strip_prefix(['/', '+']) {
+                commas_join = false;
+                (if past_brackets.starts_with('/') { "/" } else { "" }, after)
+            } else if commas_join && let Some(after) = rest.trim_start().strip_prefix([',', '(']) {
+                ("/", after)
+            } else {
+                return path;
+            };
+            let Some((part, after)) = self.part(after.trim_start()) else { return path };
+            (path, rest) = (format!("{path}{glue}{part}"), after);
+        }
+    }
+
+    /// Splits off the quoted text or the name that `text` begins with.
+    fn part<'a>(&'a self, text: &'a str) -> Option<(&'a str, &'a str)> {
+        quoted(text).or_else(|| {
+            let rest = text.trim_start_matches(|it| is_in_name(it) || it == '.');
+            let name = &text[..text.len() - rest.len()];
+            let is_value = !name.is_empty() && !rest.starts_with(['(', '[', '=']);
+            is_value.then(|| (self.texts.get(name).map_or("{}", String::as_str), rest))
+        })
+    }
+}
+
+/// Reads a lookup from its variable's name on. Returns the folder, and what follows the lookup.
+fn variable_and_rest(text: &str) -> Option<(String, &str)> {
+    let (name, _) = text.split_once('"')?;
+    // A default value may have brackets of its own.
+    let mut depth = 1;
+    let (end, _) = text.char_indices().take(LONGEST_EXPRESSION).find(|(_, it)| {
+        depth += i32::from("([".contains(*it)) - i32::from(")]".contains(*it));
+        depth == 0
+    })?;
+    Some((if name == "HOME" { "~".to_owned() } else { format!("${name}") }, &text[end + 1..]))
+}
+
+/// Splits off the quoted text that `text` begins with.
+fn quoted(text: &str) -> Option<(&str, &str)> {
+    text.trim_start_matches(['f', 'r']).strip_prefix('"')?.split_once('"')
+}
+
+/// Whether more must be joined onto a path before it is the program's own.
+pub(super) fn is_start(path: &str) -> bool {
     SHARED_FOLDERS.iter().any(|(_, folder)| *folder == path)
         || (path.starts_with('$') && !path.contains('/'))
 }
 
-fn of_variables(statement: &str) -> Vec<String> {
-    let rests = VARIABLE_READERS.into_iter().flat_map(|reader| statement.split(reader).skip(1));
-    let path = |rest: &str| {
-        // This passes over a default value.
-        let ((name, _), (_, rest)) = (rest.split_once('"')?, rest.split_once([']', ')'])?);
-        Some(join(&if name == "HOME" { "~".to_owned() } else { format!("${name}") }, rest))
-    };
-    rests.filter_map(path).collect()
-}
-
-/// Returns what follows each place where `spelling` stands as a whole.
-fn rests_after<'a>(statement: &'a str, spelling: &'a str) -> impl Iterator<Item = &'a str> {
-    let is_inside = |c: char| c.is_alphanumeric() || c == '_';
-    statement.match_indices(spelling).filter_map(move |(at, _)| {
-        let rest = &statement[at + spelling.len()..];
-        (!statement[..at].ends_with(is_inside) && !rest.starts_with(is_inside)).then_some(rest)
-    })
-}
-
-/// Joins the quoted names that `rest` starts with onto a folder, while one operator links them.
-fn join(folder: &str, rest: &str) -> String {
-    if let Some(inside) = rest.strip_prefix("}/") {
-        return format!("{folder}/{}", inside.split('"').next().unwrap_or_default());
-    }
-    let rest = rest.trim_start_matches([' ', ')']).trim_start_matches(".expanduser()");
-    let rest = rest.trim_start().trim_start_matches(".joinpath");
-    let (mut path, mut operator) = (folder.to_owned(), None);
-    for pair in Vec::from_iter(rest.split('"')).chunks_exact(2) {
-        let link = pair[0].trim().trim_end_matches(['f', 'r']).trim_end().replace('(', ",");
-        if !["/", ",", "+"].contains(&link.as_str())
-            || *operator.get_or_insert(link.clone()) != link
-        {
-            break;
-        }
-        path = format!("{path}{}{}", if link == "+" { "" } else { "/" }, pair[1]);
-    }
-    path
+fn is_in_name(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
 }
 
 #[cfg(test)]
@@ -101,13 +154,17 @@ mod tests {
         for (program, path) in [
             ("open(Path.home() / '.cache' / 'a.pkl', 'rb')", "~/.cache/a.pkl"),
             ("open(os.path.join(os.path.expanduser('~'), 'a', 'b'), 'rb')", "~/a/b"),
-            ("Path('~/.cache').expanduser().joinpath('a', name, 'b')", "~/.cache/a"),
+            ("Path('~/.cache').expanduser().joinpath('a', name, 'b')", "~/.cache/a/{}/b"),
             ("load(f'{tempfile.gettempdir()}/a.npy')", "$TMPDIR/a.npy"),
+            ("FILE = 'a.pt'\nos.path.join(gettempdir(), FILE)", "$TMPDIR/a.pt"),
             ("os.environ['HOME'] + '/a'", "~/a"),
-            ("Path(os.getenv('WORK', '/tmp/w')) / 'a.pt'", "$WORK/a.pt"),
+            ("Path(os.getenv('WORK', pick())) / 'a.pt'", "$WORK/a.pt"),
+            ("Path(os.getenv('ROOT', Path.home() / '.cache')) / 'a'", "~/.cache/a"),
             ("platformdirs.user_cache_dir('a')", "$XDG_CACHE_HOME/a"),
-            ("home = Path.home()\nroot = home / '.cache'\nat = root / 'a'", "~/.cache/a"),
+            ("self.home = Path.home()\nroot = self.home / '.cache'\nroot / 'a'", "~/.cache/a"),
+            ("add_argument('--my-dir', default=Path.home())\nargs.my_dir / 'a'", "~/a"),
             ("home = Path.home()\nother_home / 'a'", "~"),
+            ("{'root': '~', 'data': 'cifar'}", "~"),
         ] {
             assert_eq!(joined_paths(program).last().map(String::as_str), Some(path), "{program}");
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::joined_paths::joined_paths;
+use super::joined_paths::{is_start, joined_paths};
 use super::mentions::{WILDCARDS, is_separator, needs_quotes};
 
 /// The most paths that are kept. A text with more is a list of samples.
@@ -21,8 +21,12 @@ const VARIABLE_READERS: [&str; 6] =
 pub struct References {
     /// The Python packages that they import or start, in lower case.
     pub packages: BTreeSet<String>,
-    /// The paths that start with `/`, `~/` or `$NAME/`, each up to its first wildcard.
+    /// The paths that start with `/` or `~/`, each up to its first wildcard.
     pub paths: BTreeSet<String>,
+    /// The paths that start with `$NAME/`, and those with a wildcard right inside a folder that many
+    /// programs use. Each wildcard is a `*`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub patterns: BTreeSet<String>,
     /// The environment variables that they read.
     pub variables: BTreeSet<String>,
 }
@@ -152,13 +156,40 @@ impl References {
             }
             _ => return,
         };
-        let fixed = Vec::from_iter(rest.split('/').take_while(|part| !part.contains(WILDCARDS)));
-        let rest = fixed.join("/");
-        let rest = rest.trim_end_matches('/');
-        if !rest.is_empty() && self.paths.len() < MOST_PATHS {
-            self.paths.insert(format!("{start}/{rest}"));
+        let fixed = rest.split('/').take_while(|part| !part.contains(WILDCARDS));
+        let fixed = Vec::from_iter([start.as_str()].into_iter().chain(fixed)).join("/");
+        let fixed = fixed.trim_end_matches('/');
+        let (set, path) = if is_start(fixed) {
+            let pattern = format!("{start}/{}", with_stars(rest));
+            // A pattern such as `*.csv` would also find the files of others.
+            let stem =
+                Path::new(pattern.strip_prefix(fixed).unwrap_or_default()).with_extension("");
+            let is_telling = stem.to_string_lossy().matches(char::is_alphabetic).count() > 2;
+            (&mut self.patterns, is_telling.then_some(pattern))
+        } else if start.starts_with('$') {
+            (&mut self.patterns, Some(fixed.to_owned()))
+        } else {
+            (&mut self.paths, Some(fixed.to_owned()).filter(|it| !it.is_empty()))
+        };
+        if set.len() < MOST_PATHS {
+            set.extend(path);
         }
     }
+}
+
+/// Writes a `*` for each text that is filled in, such as `{name}`, `$NAME` or `%d`.
+fn with_stars(mut text: &str) -> String {
+    let mut pattern = String::new();
+    while let Some(at) = text.find(WILDCARDS) {
+        pattern = format!("{}*", (pattern + &text[..at]).trim_end_matches('*'));
+        let (wildcard, rest) = text[at..].split_at(1);
+        text = match wildcard {
+            "{" => rest.split_once('}').map_or("", |(_, after)| after),
+            "$" | "%" => &rest[leading_name(rest).len()..],
+            _ => rest,
+        };
+    }
+    pattern + text
 }
 
 /// Drops each quote that closes within a path, as in `"$WORK"/a`.
@@ -212,7 +243,17 @@ os.environ["PYTHONHASHSEED"] = "0"; import mylib
         references.add_command("nnUNetv2_train --in=/data/raw/*.nii ${EPOCHS:-3} $1 > {out}/log");
         assert_eq!(joined(&references)[1..], ["/data/raw", "EPOCHS"]);
         assert!(references.uses_package("nnunetv2"));
-        references.add_command(r#"cat "$WORK"/a.npy ${TMPDIR:-.}/b ${HOME}/c/$N"#);
-        assert_eq!(joined(&references)[1], "$TMPDIR/b $WORK/a.npy /data/raw ~/c");
+    }
+
+    #[test]
+    fn a_path_in_a_shared_folder_is_a_pattern_if_it_has_a_name_of_its_own() {
+        let mut references = References::default();
+        references.add_command(r#"cat "$WORK"/a.npy ${TMPDIR:-.}/b ${HOME}/c/$N /tmp/{x}.csv"#);
+        references.add_command("cat /tmp/feats_${N}_%d.pt ~/.cache/{set}/vocab.json ~/.cache/$N");
+        assert_eq!(joined(&references)[1], "~/c");
+        assert_eq!(
+            Vec::from_iter(references.patterns),
+            ["$TMPDIR/b", "$WORK/a.npy", "/tmp/feats_*_*.pt", "~/.cache/*/vocab.json"]
+        );
     }
 }

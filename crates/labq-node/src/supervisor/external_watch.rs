@@ -14,6 +14,7 @@ use labq_store::Store;
 use labq_store::environments::is_environment;
 use labq_store::fingerprints::external::ExternalListing;
 
+use super::scratch::{self, ScratchFolders, TEMPORARY_FOLDERS, is_temporary};
 use crate::environment::Environment;
 use crate::machine;
 
@@ -36,12 +37,12 @@ const SYSTEM_FOLDERS: [&str; 15] = [
     "/var/run",
 ];
 
-const TEMPORARY_FOLDERS: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
-
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
 /// A folder that a run writes to may hold inputs too. With more entries than this, it holds outputs.
 const FEW_ENTRIES: usize = 32;
+/// How the name of a path begins that a pattern has found.
+const SCRATCH: &str = "the scratch file ";
 
 /// Tracks the external inputs of one job, over its runs under one supervisor.
 #[derive(Debug)]
@@ -50,7 +51,10 @@ pub struct ExternalWatch {
     host: String,
     /// The inputs that every run of the job has, by name.
     common: BTreeMap<String, (PathBuf, ExternalKind)>,
+    scratch_folders: ScratchFolders,
     listed: BTreeMap<PathBuf, Listed>,
+    /// The current run's patterns in scratch folders, each with the paths that it matched before.
+    patterns: Vec<(PathBuf, BTreeSet<PathBuf>)>,
     /// The inputs of the current run.
     current: ExternalInputs,
 }
@@ -98,17 +102,20 @@ impl ExternalWatch {
         }
         let References { paths, variables, .. } = attempt.references;
         // A variable may hold a secret, so it counts only if it is a path that exists.
-        let values =
-            variables.iter().filter(|name| environment.may_steer_a_run(name) && !names_tools(name));
-        let values = values.filter_map(|name| environment.get(name)?.to_str());
+        let names = variables.iter().map(String::as_str);
+        let names = names.filter(|name| environment.may_steer_a_run(name) && !names_tools(name));
+        let scratch_folders = ScratchFolders::new(environment, names.clone());
+        let names = names.filter(|name| !scratch_folders.has(name));
+        let values = names.filter_map(|name| environment.get(name)?.to_str());
         let values = values.filter(|value| value.starts_with('/') && Path::new(value).exists());
-        let values = values.filter(|value| !is_like_tmpdir(value));
         common.extend(named_paths(attempt, paths.iter().map(String::as_str).chain(values)));
         Self {
             store: local_dir.clone(),
             host: submission.owner.host.clone(),
             common,
+            scratch_folders,
             listed: BTreeMap::new(),
+            patterns: Vec::new(),
             current: ExternalInputs::new(),
         }
     }
@@ -119,9 +126,14 @@ impl ExternalWatch {
         let value =
             |name: &str| if name == INPUTS { None } else { launch::planned_value(name, job, run) };
         let mut of_command = References::default();
-        let vars = job.all_vars().filter(|(name, _)| !names_tools(name)).map(|(_, text)| text);
-        let vars = vars.filter(|text| !is_like_tmpdir(text));
-        for text in job.command().iter().chain(vars) {
+        let mut scratch_folders = self.scratch_folders.clone();
+        for (name, text) in job.all_vars() {
+            let text = template::fill(text, value);
+            if !scratch_folders.offer(name, &text) && !names_tools(name) {
+                of_command.add_command(&text);
+            }
+        }
+        for text in job.command().iter() {
             of_command.add_command(&template::fill(text, value));
         }
         // A Python job and `{options}` get the parameters without a placeholder for each.
@@ -130,6 +142,14 @@ impl ExternalWatch {
         }
         let mut inputs = self.common.clone();
         inputs.extend(named_paths(attempt, of_command.paths.iter().map(String::as_str)));
+        self.patterns.clear();
+        for pattern in attempt.references.patterns.union(&of_command.patterns) {
+            let Some(pattern) = scratch_folders.expand(pattern) else { continue };
+            let found = scratch::matches(&pattern);
+            let own = found.iter().filter(|path| may_be_own(attempt, path)).take(FEW_ENTRIES);
+            inputs.extend(own.map(|it| (scratch_name(it), (it.clone(), ExternalKind::Path))));
+            self.patterns.push((pattern, found.into_iter().collect()));
+        }
         self.listed.retain(|path, _| inputs.values().any(|(input, _)| input == path));
         self.current.clear();
         for (name, (path, kind)) in inputs {
@@ -154,7 +174,7 @@ impl ExternalWatch {
     }
 
     /// Returns the run's inputs. Only a run tells whether a path in its code is read or written.
-    pub fn after_run(&mut self) -> ExternalInputs {
+    pub fn after_run(&mut self, attempt: &Attempt<'_>) -> ExternalInputs {
         let mut inputs = std::mem::take(&mut self.current);
         let mut entries = ExternalInputs::new();
         for (name, input) in inputs.iter_mut().filter(|(_, it)| it.kind == ExternalKind::Path) {
@@ -168,8 +188,24 @@ impl ExternalWatch {
         self.listed
             .retain(|path, _| inputs.values().all(|it| it.path != *path || it.write.is_none()));
         entries.extend(inputs);
+        entries.extend(self.new_scratch_files(attempt));
         entries.retain(|_, input| input.hashes.is_some() || input.write.is_some());
         entries
+    }
+
+    /// Returns the paths that the run's patterns match now, and did not match before it.
+    fn new_scratch_files(&self, attempt: &Attempt<'_>) -> ExternalInputs {
+        let new = self.patterns.iter().flat_map(|(pattern, before)| {
+            scratch::matches(pattern)
+                .into_iter()
+                .filter(|it| !before.contains(it))
+                .take(FEW_ENTRIES)
+        });
+        let input = |path: PathBuf| {
+            let (kind, host, write) = (ExternalKind::Path, self.host.clone(), Some(Write::Created));
+            (scratch_name(&path), ExternalInput { kind, host, path, hashes: None, write })
+        };
+        new.filter(|path| may_be_own(attempt, path)).map(input).collect()
     }
 
     /// Returns each entry of a folder that a run has written to, as an input of its own.
@@ -201,16 +237,13 @@ impl ExternalWatch {
 /// Whether a path that a job names is a cache or a temporary file. It is then no input, and is
 /// watched only so that a later run does not find what this one wrote there.
 fn is_scratch(written: &str, kind: ExternalKind) -> bool {
-    kind == ExternalKind::Path && (is_cache(written.as_ref()) || is_temporary(written.as_ref()))
+    let path = Path::new(written);
+    kind == ExternalKind::Path
+        && (written.starts_with(SCRATCH) || is_cache(path) || is_temporary(path))
 }
 
-/// Whether a variable's value is a folder for the temporary files of all programs.
-fn is_like_tmpdir(value: &str) -> bool {
-    is_temporary(value.as_ref()) && !is_cache(value.as_ref())
-}
-
-fn is_temporary(path: &Path) -> bool {
-    TEMPORARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
+fn scratch_name(path: &Path) -> String {
+    format!("{SCRATCH}{}", path.display())
 }
 
 /// Whether a variable says where programs, libraries or their caches are, and not where data is.
@@ -239,21 +272,6 @@ fn named_paths<'a>(
     attempt: &Attempt<'_>,
     written: impl Iterator<Item = &'a str>,
 ) -> Vec<(String, (PathBuf, ExternalKind))> {
-    let HostSubmission { submission, store, local_dir, .. } = attempt.host_submission;
-    let is_known = |path: &Path| {
-        let links = submission.code.links.iter().map(|link| submission.root.join(link));
-        let holds_batches = attempt.job.each.as_ref().is_some_and(|each| {
-            each.root == Root::Absolute && Path::new("/").join(&each.glob).starts_with(path)
-        });
-        let mut known = [store.state(), store.runs(), local_dir.state()]
-            .into_iter()
-            .chain(submission.data.values().cloned())
-            .chain(links);
-        holds_batches
-            || machine::expand("~").starts_with(path)
-            || submission.root.starts_with(path)
-            || known.any(|known| path.starts_with(&known) || known.starts_with(path))
-    };
     let mut paths = Vec::new();
     for written in written {
         let named = Path::new(written);
@@ -263,9 +281,27 @@ fn named_paths<'a>(
             continue;
         }
         let path = machine::expand(written);
-        if !is_known(&path) && !path.ancestors().any(is_environment) {
+        if may_be_own(attempt, &path) {
             paths.push((written.to_owned(), (path, ExternalKind::Path)));
         }
     }
     paths
+}
+
+/// Whether a path is neither an environment, nor one that labq knows in another way.
+fn may_be_own(attempt: &Attempt<'_>, path: &Path) -> bool {
+    let HostSubmission { submission, store, local_dir, .. } = attempt.host_submission;
+    let links = submission.code.links.iter().map(|link| submission.root.join(link));
+    let holds_batches = attempt.job.each.as_ref().is_some_and(|each| {
+        each.root == Root::Absolute && Path::new("/").join(&each.glob).starts_with(path)
+    });
+    let mut known = [store.state(), store.runs(), local_dir.state()]
+        .into_iter()
+        .chain(submission.data.values().cloned())
+        .chain(links);
+    let is_known = holds_batches
+        || machine::expand("~").starts_with(path)
+        || submission.root.starts_with(path)
+        || known.any(|known| path.starts_with(&known) || known.starts_with(path));
+    !is_known && !path.ancestors().any(is_environment)
 }

@@ -20,6 +20,7 @@ mod preload;
 mod run_resources;
 mod runner;
 mod sampler;
+mod scratch;
 mod shared_folder;
 mod stall;
 mod work_dirs;

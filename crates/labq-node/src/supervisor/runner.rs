@@ -213,7 +213,7 @@ impl AttemptRunner {
         }
         exit.warning =
             execution.warning.or_else(|| execution.job_context.resolved_data.warning.clone());
-        exit.external = execution.job_context.external_watch.after_run();
+        exit.external = execution.job_context.external_watch.after_run(attempt);
         if folders.previous_out.is_some() {
             exit_reason::mention_resuming(&mut exit);
         }

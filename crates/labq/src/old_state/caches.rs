@@ -13,7 +13,7 @@ use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
 
 use super::history::{PastRun, config_name};
-use super::kinds::{is_archive, is_model, is_named_cache};
+use super::kinds::{is_archive, is_log, is_model, is_named_cache};
 use crate::provenance::DATA_FOLDER;
 
 /// Whose a file is that appeared while a run was going.
@@ -92,7 +92,7 @@ impl<'a> Caches<'a> {
             || root.file_name().is_some_and(|it| it.to_string_lossy().contains("data"));
         let is_mentioned =
             !may_be_download && self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path));
-        if is_written && self.is_only_appended_to(path) {
+        if (is_written || is_mentioned) && (is_log(path) || self.is_only_appended_to(path)) {
             Owner::Other
         } else if is_written
             || is_named_cache(path.strip_prefix(root).unwrap_or(path))

@@ -41,8 +41,30 @@ const UNCOMPUTED_EXTENSIONS: [&str; 7] = ["lock", "py", "pyc", "sh", "toml", "ya
 const TEXT_EXTENSIONS: [&str; 5] = ["csv", "json", "jsonl", "tsv", "txt"];
 
 /// The words in the names of reports and of their folders.
-const REPORT_WORDS: &str = "args eval history hparams log logs metrics notes predictions progress \
-                            readme report result results scores stderr stdout summary trainer";
+const REPORT_WORDS: [&str; 22] = [
+    "args",
+    "confusion",
+    "history",
+    "hparams",
+    "log",
+    "logs",
+    "metrics",
+    "notes",
+    "predictions",
+    "preds",
+    "progress",
+    "readme",
+    "report",
+    "result",
+    "results",
+    "run",
+    "samples",
+    "scores",
+    "stdout",
+    "submission",
+    "summary",
+    "trainer",
+];
 
 /// The folders in which libraries keep what they have downloaded.
 const DOWNLOAD_FOLDERS: [&str; 4] = ["download", "downloads", "hub", "raw"];
@@ -98,8 +120,12 @@ impl Harmless {
 /// path from the folder that was searched.
 fn may_hold_data(inside: &Path, path: &Path) -> bool {
     let named = inside.join(path.file_name().unwrap_or_default()).to_string_lossy().to_lowercase();
-    let is_of_report = |word: &String| REPORT_WORDS.split(' ').any(|known| known == word);
+    let is_of_report = |word: &String| REPORT_WORDS.contains(&word.as_str());
     has_extension(path, &TEXT_EXTENSIONS) && !words(&named).iter().any(is_of_report)
+}
+
+pub fn is_log(path: &Path) -> bool {
+    has_extension(path, &["err", "log", "out"])
 }
 
 pub fn is_model(path: &Path) -> bool {

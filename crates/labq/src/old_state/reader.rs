@@ -11,7 +11,7 @@ use labq_core::provenance::{JobText, Mentions};
 use labq_core::submission::PlannedRun;
 
 use super::history::{PastRun, config_name};
-use super::kinds::is_named_cache;
+use super::kinds::{is_log, is_named_cache};
 
 /// The words behind which trainings count their progress, as in `checkpoint-500`.
 const PROGRESS_WORDS: [&str; 6] = ["checkpoint", "ckpt", "epoch", "iter", "iteration", "step"];
@@ -38,7 +38,10 @@ impl<'a> Reader<'a> {
         let is_own = config_name(author.job) == config_name(self.job);
         if is_named_cache(path) {
             return is_own || self.written.reaches(path);
-        } else if !self.mentions.spells_out(path) || !(is_own || self.written.spells_out(path)) {
+        } else if is_log(path)
+            || !self.mentions.spells_out(path)
+            || !(is_own || self.written.spells_out(path))
+        {
             return false;
         }
         let uses = self.text.uses_of(&path.file_name().unwrap_or_default().to_string_lossy());
