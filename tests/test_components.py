@@ -15,8 +15,10 @@ pytestmark = pytest.mark.field
 CONTRACT = "tests/test_contract.py"
 SOAK = ["tests/test_soak.py", "-k", "no_run_is_lost"]
 DRIVES = "tests/test_drives.py"
-NFS = {"TESTBED_DRIVE": "nfs"}
-SAMBA = {"TESTBED_DRIVE": "cifs"}
+# A failing host holds back for a multiple of the time that its attempts took, which is long here.
+SLOW_KERNEL = {"LABQ_TEST_PATIENCE": "400"}
+NFS = {"TESTBED_DRIVE": "nfs"} | SLOW_KERNEL
+SAMBA = {"TESTBED_DRIVE": "cifs"} | SLOW_KERNEL
 DEBIAN_13 = {"TESTBED_DEBIAN": "13"}
 # Only these start, which saves seconds for each test.
 CONTRACT_HOSTS = {"TESTBED_HOSTS": "login csh noisy"}
