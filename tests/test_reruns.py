@@ -415,6 +415,7 @@ def test_a_cache_whose_path_a_library_chooses_does_not_reach_a_new_run(bed, user
         ("processed/train.csv", True),
         ("imdb_eval.json", True),
         ("eval_results.json", False),
+        ("net/plans.json", False),
         ("logs/loss.txt", False),
         ("$(date +%F_%H-%M-%S).pt", False),
         ("model_$(date +%s).pt", False),

@@ -23,8 +23,8 @@ pub struct References {
     pub packages: BTreeSet<String>,
     /// The paths that start with `/` or `~/`, each up to its first wildcard.
     pub paths: BTreeSet<String>,
-    /// The paths that start with `$NAME/`, and those with a wildcard right inside a folder that many
-    /// programs use. Each wildcard is a `*`.
+    /// The paths that start with `$NAME/`, and those with a wildcard right inside a folder that
+    /// many programs use. Each wildcard is a `*`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub patterns: BTreeSet<String>,
     /// The environment variables that they read.
@@ -161,11 +161,7 @@ impl References {
         let fixed = fixed.trim_end_matches('/');
         let (set, path) = if is_start(fixed) {
             let pattern = format!("{start}/{}", with_stars(rest));
-            // A pattern such as `*.csv` would also find the files of others.
-            let stem =
-                Path::new(pattern.strip_prefix(fixed).unwrap_or_default()).with_extension("");
-            let is_telling = stem.to_string_lossy().matches(char::is_alphabetic).count() > 2;
-            (&mut self.patterns, is_telling.then_some(pattern))
+            (&mut self.patterns, Some(pattern).filter(|it| is_telling(it, fixed)))
         } else if start.starts_with('$') {
             (&mut self.patterns, Some(fixed.to_owned()))
         } else {
@@ -177,11 +173,22 @@ impl References {
     }
 }
 
+/// Whether a pattern below a shared folder has a name of its own. One such as `/tmp/*.csv` or
+/// `~/*/model.pt` would also find the files of other programs and projects.
+fn is_telling(pattern: &str, folder: &str) -> bool {
+    let inside = pattern.strip_prefix(folder).unwrap_or_default().trim_start_matches('/');
+    let name = if folder == "~" { inside.split('/').next().unwrap_or_default() } else { inside };
+    Path::new(name).with_extension("").to_string_lossy().matches(char::is_alphabetic).count() > 2
+}
+
 /// Writes a `*` for each text that is filled in, such as `{name}`, `$NAME` or `%d`.
 fn with_stars(mut text: &str) -> String {
     let mut pattern = String::new();
     while let Some(at) = text.find(WILDCARDS) {
-        pattern = format!("{}*", (pattern + &text[..at]).trim_end_matches('*'));
+        pattern += &text[..at];
+        if !pattern.ends_with('*') {
+            pattern.push('*');
+        }
         let (wildcard, rest) = text[at..].split_at(1);
         text = match wildcard {
             "{" => rest.split_once('}').map_or("", |(_, after)| after),
@@ -250,6 +257,7 @@ os.environ["PYTHONHASHSEED"] = "0"; import mylib
         let mut references = References::default();
         references.add_command(r#"cat "$WORK"/a.npy ${TMPDIR:-.}/b ${HOME}/c/$N /tmp/{x}.csv"#);
         references.add_command("cat /tmp/feats_${N}_%d.pt ~/.cache/{set}/vocab.json ~/.cache/$N");
+        references.add_command("cat ~/{project}/model.pt");
         assert_eq!(joined(&references)[1], "~/c");
         assert_eq!(
             Vec::from_iter(references.patterns),

@@ -3,6 +3,7 @@
 //! Such a folder cannot be watched as a whole, so only the paths that the job names in it are.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use globset::Glob;
@@ -60,7 +61,7 @@ impl ScratchFolders {
     }
 }
 
-/// Returns the existing paths that match a pattern, in whose parts `*` stands for any text.
+/// Returns this user's paths that match a pattern, in whose parts `*` stands for any text.
 pub fn matches(pattern: &Path) -> Vec<PathBuf> {
     let mut found = vec![PathBuf::new()];
     for part in pattern {
@@ -72,7 +73,8 @@ pub fn matches(pattern: &Path) -> Vec<PathBuf> {
         let entries = found.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
         found = entries.filter(|it| glob.is_match(it.file_name())).map(|it| it.path()).collect();
     }
-    found.retain(|path| path.exists());
+    let user = rustix::process::geteuid().as_raw();
+    found.retain(|path| path.metadata().is_ok_and(|it| it.uid() == user));
     found
 }
 

@@ -32,6 +32,7 @@ struct Watched {
     page: Page,
     was_read: bool,
     was_written: bool,
+    /// Whether a read came before any write.
     was_read_first: bool,
     /// Whether a write has followed a read, and so may have put the old content back.
     may_be_copied: bool,

@@ -66,6 +66,10 @@ const REPORT_WORDS: [&str; 22] = [
     "trainer",
 ];
 
+/// The words in the names of the settings that libraries save beside their models.
+const SETTINGS_WORDS: [&str; 8] =
+    ["debug", "fingerprint", "info", "metadata", "options", "params", "plans", "settings"];
+
 /// The folders in which libraries keep what they have downloaded.
 const DOWNLOAD_FOLDERS: [&str; 4] = ["download", "downloads", "hub", "raw"];
 
@@ -120,7 +124,8 @@ impl Harmless {
 /// path from the folder that was searched.
 fn may_hold_data(inside: &Path, path: &Path) -> bool {
     let named = inside.join(path.file_name().unwrap_or_default()).to_string_lossy().to_lowercase();
-    let is_of_report = |word: &String| REPORT_WORDS.contains(&word.as_str());
+    let is_of_report =
+        |word: &String| REPORT_WORDS.iter().chain(&SETTINGS_WORDS).any(|it| it == word);
     has_extension(path, &TEXT_EXTENSIONS) && !words(&named).iter().any(is_of_report)
 }
 
