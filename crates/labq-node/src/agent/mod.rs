@@ -48,7 +48,10 @@ pub fn serve(home: &Home) -> Result<()> {
     while !supervisors.is_shutting_down() && last_busy.elapsed() < patience {
         let mut sockets: Vec<_> = clients.iter().map(|client| client.channel.as_fd()).collect();
         sockets.push(listener.as_fd());
-        let timeout = agent.pause().unwrap_or(CHORES_EVERY);
+        // An idle agent wakes only to exit, unless it is still looking for work after a reboot.
+        let until_exit = patience.saturating_sub(last_busy.elapsed());
+        let idle_pause = if patience == IDLE_EXIT { until_exit } else { CHORES_EVERY };
+        let timeout = agent.pause().unwrap_or(idle_pause);
         let mut ready = supervisors.wait_also(&sockets, timeout).into_iter();
         agent.handle_supervisor_events();
 
