@@ -36,8 +36,8 @@ def submitit(folder: Path, runs: int) -> float:
 
 def measure(bench: Bench) -> Iterator[Figure]:
     ours: dict[str, tuple[Runner, float]] = {
-        "replications": (functools.partial(labq, bench, "-r{}", False), 1.5),
-        "configurations": (functools.partial(labq, bench, "-pi=1..{}", False), 1.5),
+        "replications": (functools.partial(labq, bench, "-r{}", False), 1.6),
+        "configurations": (functools.partial(labq, bench, "-pi=1..{}", False), 1.6),
         f"{SOURCE_FILES} source files": (functools.partial(labq, bench, "-r{}", True), 2.5),
     }
     theirs: dict[str, Runner] = {
