@@ -167,7 +167,7 @@ class Evidence:
             if attempts and attempts[-1].at > first_seen.get(run, len(self.marks)):
                 yield f"again: {run} began after it was seen done"
             for attempt, successor in pairwise(attempts):
-                if not self.has_excuse(attempt, successor, kills):
+                if not (self.has_excuse(attempt, successor, kills) or self.was_evicted(attempt)):
                     yield f"needless: {attempt.token} of {run} was replaced, though nothing hit it"
 
     def has_excuse(
@@ -187,6 +187,15 @@ class Evidence:
             kind in ("supervisor", "worker") and pid in attempt.keepers and boot < at < halt
             for at, kind, pid in on_host
         )
+
+    def was_evicted(self, attempt: Attempt) -> bool:
+        """Slurm may start a job on a node that is just back, and then end it for the outage."""
+        for log in self.project.glob(".labq/ledger/*/slurm/logs/*.log"):
+            before, has_failed, _ = text_of(log).rpartition("DUE TO NODE FAILURE")
+            starts = (f"[{pid}] starting {attempt.run}\n" for pid in attempt.keepers)
+            if has_failed and any(start in before for start in starts):
+                return True
+        return False
 
     def lost_logs(self) -> Iterator[str]:
         places = ("runs/*/*/*/output.log", ".labq/attempts/*/output.log")
