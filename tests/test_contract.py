@@ -1,6 +1,7 @@
 """What every kind of target must do alike. A new kind joins `TARGETS`."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -45,7 +46,10 @@ def test_runs_are_followed_retried_and_cancelled(bed, user):
     user.labq("cancel", "--state", "queued")
     user.labq("cancel", second)
     bed.open_gate()
-    assert follower.wait(PATIENCE) == 0 and "try 2\nend\n" in follower.output.read_text()
+    assert follower.wait(PATIENCE) == 0
+    # On a slow disk, labq also says that it waits for the download that `cancel` has begun.
+    followed = re.sub(r"warning: another labq command .*\n", "", follower.output.read_text())
+    assert "try 2\nend\n" in followed
     assert Counter(user.states()) == {"done": 1, "cancelled": 3} and bed.ended() == [first]
 
 
