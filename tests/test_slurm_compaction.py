@@ -61,7 +61,8 @@ def test_a_late_worker_a_purge_and_an_old_copy_of_the_ledger_start_nothing_again
     assert len(bed.started()) == 2
 
 
-def test_a_job_starts_after_runs_whose_submission_has_been_compacted(bed):
+def queue_behind_a_finished_job(bed):
+    """Leaves `a` done, and `b` waiting behind it in a submission of its own."""
     alice = bed.alice
     alice.cluster()
     alice.describe(f"""
@@ -74,6 +75,11 @@ def test_a_job_starts_after_runs_whose_submission_has_been_compacted(bed):
     alice.labq("run", "--on", "c", "--detach", "b")
     bed.open_gate()
     alice.labq("wait", "a")
+    return alice
+
+
+def test_a_job_starts_after_runs_whose_submission_has_been_compacted(bed):
+    alice = queue_behind_a_finished_job(bed)
     assert (store(bed) / ".labq/ledger/000001/slurm/folded").exists()
     until(lambda: len(bed.queue()) == 1)
     bed.slurm("scontrol", "update", f"job={bed.queue()[0]}", "StartTime=now")

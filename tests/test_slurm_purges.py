@@ -6,6 +6,7 @@ import pytest
 from bed import HELD, on_slurm
 from harness import below, until
 from test_environments import make_wheel
+from test_slurm_compaction import queue_behind_a_finished_job
 
 pytestmark = on_slurm
 
@@ -212,18 +213,7 @@ def test_what_a_purge_takes_of_a_sent_result_is_noticed_and_sent_again(bed, key,
 
 
 def test_a_run_behind_purged_records_names_the_purge_and_runs_at_the_next_try(bed):
-    alice = bed.alice
-    alice.cluster()
-    alice.describe(f"""
-        jobs.a.command = '''{HELD}'''
-        jobs.b.command = "ls {{after.a}}/*/ > seen"
-        jobs.b.after = "a"
-        jobs.b.sbatch = ["--begin=now+3600"]
-    """)
-    alice.labq("run", "--on", "c", "--detach", "a")
-    alice.labq("run", "--on", "c", "--detach", "b")
-    bed.open_gate()
-    alice.labq("wait", "a")
+    alice = queue_behind_a_finished_job(bed)
     purge(bed, "-path", "*/folded/events.jsonl")
     alice.labq("wait", code=1)
     assert alice.states() == ["done", "failed"]
