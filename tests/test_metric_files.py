@@ -321,8 +321,8 @@ READ = "open(to).read()"
         (f"old = {READ}; open(to, 'w').write(old + '1,0.5\\n')", [1]),
         (f"open('new', 'w').write({READ} + '1,0.5\\n'); os.rename('new', to)", [1]),
         ("os.rename(to, 'old'); open(to, 'w').write(open('old').read() + '1,0.5\\n')", [1]),
-        (f"open(to, 'a').write('7,0.5\\n'); old = {READ}; open(to, 'w').write(old)", [7]),
-        (f"open(to, 'w').write({ROWS[:-8]}'); {READ}; open(to, 'w').write({ROWS})", [0, 1]),
+        (f"open(to, 'a').write('1,0.5\\n'); old = {READ}; open(to, 'w').write(old)", [1]),
+        (f"open(to, 'w').write({ROWS[:-8]}'); {READ}; open(to, 'w').write({ROWS})", [1]),
     ],
     ids=[
         "rewrites",
@@ -332,14 +332,27 @@ READ = "open(to).read()"
         "copies",
         "renames and copies",
         "appends and copies",
-        "rereads each epoch",
+        "rereads at once",
     ],
 )
 def test_what_a_run_does_to_a_file_decides_and_not_what_its_code_says(lab, library, steps):
     lab.write("metrics.csv", "step,loss\n0,1\n")
     (lab.folder / "logger.py").write_text(f"import os\nto = 'metrics.csv'\n{library}")
     lab.labq("run", "--name", "a", "--", "python3", str(lab.folder / "logger.py"))
-    assert list(curves(lab)["loss"]) == steps
+    found, said = read(lab)
+    assert list(found["loss"]) == steps
+    assert ("came with the code, and do not count" in said) == (steps == [1])
+
+
+def test_a_run_that_rereads_its_table_each_epoch_has_all_its_rows(lab):
+    lab.write("metrics.csv", "step,loss\n0,1\n")
+    first = r"printf 'step,loss\n0,1\n' > metrics.csv"
+    epoch = r"""old=$(cat metrics.csv); printf '%s\n1,0.5\n' "$old" > metrics.csv"""
+    lab.labq("run", "--name", "a", "--detach", "--", f"{first}; {GATED}; {epoch}")
+    until(lambda: curves(lab))
+    lab.open_gate()
+    lab.labq("wait")
+    assert read(lab) == ({"loss": {0: 1, 1: 0.5}}, "")
 
 
 BACKS_UP = """
@@ -358,6 +371,14 @@ def test_a_run_that_backs_up_its_code_has_its_own_rows_and_no_others(lab, keys):
     lab.describe(f"[jobs.a]\ncommand = 'python3 a.py'\n{keys}")
     lab.labq("run")
     assert read(lab) == ({"loss": {100: 3, 200: 2, 300: 1}}, "")
+
+
+def test_a_run_that_backs_up_its_code_and_then_loads_a_table_has_only_its_new_rows(lab):
+    lab.write("metrics.csv", "step,loss\n100,3\n200,2\n")
+    lab.write("a.py", BACKS_UP.replace("with open(", 'open("metrics.csv").read()\nwith open('))
+    lab.labq("run", "--name", "a", "--", "python3 a.py")
+    found, said = read(lab)
+    assert found == {"loss": {300: 1}} and "came with the code, and do not count" in said
 
 
 def test_an_old_log_that_a_run_moves_aside_is_not_its_own_but_one_of_that_size_is(lab):

@@ -14,9 +14,7 @@ use labq_core::run::{Exit, ExitKind};
 use labq_core::submission::Submission;
 use labq_engine::attempt::{Attempt, HostSubmission, Searcher};
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::found::{
-    Baseline, FoundMetrics, NamedFiles, Naming, Rewrite, Root, tables_in,
-};
+use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Naming, Root, tables_in};
 use labq_store::metrics::{Extent, Reader, Sources, Stage, digest};
 use labq_store::snapshot;
 
@@ -165,7 +163,7 @@ impl Watching<'_> {
             || watch.shared.is_some()
             || (attempt.job.resume.is_some() && !is_last);
         watch.note_rewrites();
-        let has_rewritten = watch.found.has_begun_anew() || !watch.found.rewrites.is_empty();
+        let has_rewritten = watch.found.has_begun_anew() || !watch.found.written_anew.is_empty();
         if attempt.searcher.is_none() && (stay_behind || has_rewritten) {
             watch.look(stage);
         }
@@ -184,11 +182,14 @@ impl Drop for Watching<'_> {
 
 impl Watch {
     fn note_rewrites(&mut self) {
-        let has_backup = LazyCell::new(|| self.roots.iter().any(|it| it.has_backup(&self.named)));
-        for (table, rewrite) in self.old_tables.iter_mut().flat_map(RewriteWatch::rewrites) {
-            let is_explained = rewrite == Rewrite::Read && *has_backup;
-            let rewrite = if is_explained { Rewrite::ReadInPassing } else { rewrite };
-            self.found.rewrites.insert(table, rewrite);
+        let backed_up = LazyCell::new(|| {
+            Vec::from_iter(self.roots.iter().flat_map(|root| root.backed_up(&self.named)))
+        });
+        for (table, reads) in self.old_tables.iter_mut().flat_map(RewriteWatch::rewrites) {
+            // A backup explains one read. After any other, the run may have put the old rows back.
+            if reads == 0 || (reads == 1 && backed_up.iter().any(|it| table.ends_with(it))) {
+                self.found.written_anew.insert(table);
+            }
         }
     }
 

@@ -9,7 +9,6 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::civil::DateTime;
-use labq_store::metrics::found::Rewrite;
 use rustix::process::{Pid, Signal};
 
 use super::{Activity, Limits, Process, Reading, TAG_VARIABLE};
@@ -29,7 +28,7 @@ impl RewriteWatch {
         None
     }
 
-    pub fn rewrites(&mut self) -> Vec<(PathBuf, Rewrite)> {
+    pub fn rewrites(&mut self) -> Vec<(PathBuf, usize)> {
         match *self {}
     }
 }

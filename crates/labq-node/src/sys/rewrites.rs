@@ -1,7 +1,7 @@
 //! Tells a file that was written anew from one that was added to, even if both look alike afterwards.
 //!
 //! A private copy of the file's first page lasts through any write, but the kernel drops it when
-//! the file is emptied. inotify says whether the file may have been read before that.
+//! the file is emptied. inotify says how often the file was read before that.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,7 +10,6 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use labq_store::metrics::found::Rewrite;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 const MARK: [u8; 8] = *b"\0labq\0\0\0";
@@ -18,7 +17,7 @@ const MARK: [u8; 8] = *b"\0labq\0\0\0";
 /// The magic numbers of SMB's file systems, on which an open file cannot be replaced.
 const SMB: [u32; 2] = [0xFF53_4D42, 0xFE53_4D42];
 
-/// Watches some files until each has been written to.
+/// Watches some files until each has been written anew.
 pub struct RewriteWatch {
     inotify: OwnedFd,
     /// This process's memory. A page that is gone gives an error here, and no signal.
@@ -30,12 +29,38 @@ struct Watched {
     path: PathBuf,
     inode: u64,
     page: Page,
-    was_read: bool,
-    was_written: bool,
-    /// Whether a read came before any write.
-    was_read_first: bool,
-    /// Whether a write has followed a read, and so may have put the old content back.
-    may_be_copied: bool,
+    history: History,
+}
+
+impl Watched {
+    /// A file that has only been moved away does not count, since it may yet be read there.
+    fn is_replaced(&self) -> bool {
+        self.path.metadata().is_ok_and(|now| now.ino() != self.inode)
+    }
+}
+
+/// What has been done to a file, by inotify's events.
+#[derive(Default)]
+struct History {
+    /// How often it has been opened and read.
+    reads: usize,
+    is_being_read: bool,
+    /// How many of the reads came before the latest write, if there has been one.
+    reads_before_write: Option<usize>,
+}
+
+impl History {
+    fn add(&mut self, event: ReadFlags) {
+        if event.contains(ReadFlags::MODIFY) {
+            self.reads_before_write = Some(self.reads);
+            return;
+        }
+        // A program that maps a file reads it without any other event than the close.
+        if event.intersects(ReadFlags::ACCESS | ReadFlags::CLOSE_NOWRITE) && !self.is_being_read {
+            self.reads += 1;
+        }
+        self.is_being_read = event.contains(ReadFlags::ACCESS);
+    }
 }
 
 impl RewriteWatch {
@@ -58,43 +83,29 @@ impl RewriteWatch {
         }
         let (inode, page) = (file.metadata().ok()?.ino(), Page::of(&file)?);
         self.memory.write_all_at(&MARK, page.0 as u64).ok()?;
-        let events = WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE | WatchFlags::MODIFY;
+        let events = WatchFlags::ACCESS | WatchFlags::CLOSE | WatchFlags::MODIFY;
         let id = inotify::add_watch(&self.inotify, path, events).ok()?;
-        let (was_read, was_written, was_read_first, may_be_copied) = Default::default();
-        let path = path.to_owned();
-        Some((
-            id,
-            Watched { path, inode, page, was_read, was_written, was_read_first, may_be_copied },
-        ))
+        Some((id, Watched { path: path.to_owned(), inode, page, history: History::default() }))
     }
 
-    /// Returns the files that have been emptied or replaced since the last call. Call it before
-    /// reading them, since that read would count too.
-    pub fn rewrites(&mut self) -> Vec<(PathBuf, Rewrite)> {
+    /// Returns the files that have been emptied or replaced since the last call, each with how often
+    /// its old content may have been read. Call it before reading them, since that would count too.
+    pub fn rewrites(&mut self) -> Vec<(PathBuf, usize)> {
+        let rewritten = self.files.iter().filter(|(_, it)| it.is_replaced() || self.is_emptied(it));
+        let rewritten: Vec<i32> = rewritten.map(|(id, _)| *id).collect();
+        // The events are read second, so that they include all that came before a rewrite.
         self.read_events();
-        let mut rewrites = Vec::new();
-        self.files.retain(|_, file| {
-            // A file that has been moved away may yet be read under its new name.
-            let Ok(now) = file.path.metadata() else { return true };
-            let is_replaced = now.ino() != file.inode;
-            if !is_replaced && !file.was_written {
-                return true;
-            }
-            let mut start = [0; MARK.len()];
-            let read = self.memory.read_exact_at(&mut start, file.page.0 as u64);
-            if is_replaced || read.is_err() || start != MARK {
-                let rewrite = if file.was_read_first {
-                    Rewrite::Read
-                } else if file.may_be_copied || (is_replaced && file.was_read) {
-                    Rewrite::ReadInPassing
-                } else {
-                    Rewrite::Unread
-                };
-                rewrites.push((file.path.clone(), rewrite));
-            }
-            false
-        });
-        rewrites
+        let with_reads = |file: Watched| {
+            let History { reads, reads_before_write, .. } = file.history;
+            let reads = if file.is_replaced() { reads } else { reads_before_write? };
+            Some((file.path, reads))
+        };
+        rewritten.iter().filter_map(|id| self.files.remove(id)).filter_map(with_reads).collect()
+    }
+
+    fn is_emptied(&self, file: &Watched) -> bool {
+        let mut start = [0; MARK.len()];
+        self.memory.read_exact_at(&mut start, file.page.0 as u64).is_err() || start != MARK
     }
 
     fn read_events(&mut self) {
@@ -104,13 +115,8 @@ impl RewriteWatch {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.files.clear();
             }
-            let Some(file) = self.files.get_mut(&event.wd()) else { continue };
-            if event.events().contains(ReadFlags::MODIFY) {
-                file.was_written = true;
-                file.may_be_copied |= file.was_read;
-            } else {
-                file.was_read = true;
-                file.was_read_first |= !file.was_written;
+            if let Some(file) = self.files.get_mut(&event.wd()) {
+                file.history.add(event.events());
             }
         }
     }

@@ -21,8 +21,6 @@ pub struct Values {
     pub restarted: Option<String>,
     /// Whether rows that came with the code were left out, although the run's steps go on from them.
     pub may_lack_start: bool,
-    /// Whether the file's own steps go on from those rows, and at an even pace.
-    pub counts_on: bool,
 }
 
 impl Values {

@@ -51,14 +51,6 @@ impl Document {
         Inherited { size, skipped: self.skipped, tables: tables.collect() }
     }
 
-    /// Whether the steps of each table go on evenly from its inherited rows.
-    pub fn counts_on_from(&self, inherited: &Inherited) -> bool {
-        let counts_on = |(place, rows): &(Place, Rows)| {
-            inherited.tables.get(place).is_none_or(|&(count, _)| rows.counts_on_after(count))
-        };
-        self.tables.iter().all(counts_on)
-    }
-
     /// Leaves out the inherited rows, if each table still begins with those.
     pub fn leave_out(&mut self, inherited: &Inherited) {
         let begins_alike = |(place, rows): &(Place, Rows)| {

@@ -103,10 +103,8 @@ impl Format {
                     return Ok(());
                 };
                 let whole = document.values().unwrap_or_default();
-                let counts_on = document.counts_on_from(inherited);
                 document.leave_out(inherited);
                 file.content = document.values()?;
-                file.content.counts_on = counts_on;
                 file.content.may_lack_start = whole.leads_up_to(&file.content);
                 Ok(())
             }

@@ -99,17 +99,6 @@ impl Rows {
         self.step_column().is_some()
     }
 
-    /// Whether the steps after the first `rows` rows go on from those at an even pace, as one
-    /// training's do. A table with a row for each of several runs seldom looks like that.
-    pub fn counts_on_after(&self, rows: usize) -> bool {
-        let mut steps = Vec::from_iter(self.step_column().iter().flat_map(|it| it.numbers()));
-        steps.dedup_by_key(|(_, step)| *step);
-        let gaps: Vec<f64> = steps.windows(2).map(|pair| pair[1].1 - pair[0].1).collect();
-        let seam = steps.iter().skip(1).position(|&(row, _)| row == rows);
-        let is_usual = |gap: f64| gap == 1.0 || gaps.iter().filter(|it| **it == gap).count() > 1;
-        gaps.iter().all(|gap| *gap > 0.0) && seam.is_some_and(|at| is_usual(gaps[at]))
-    }
-
     /// Records each column of numbers as a metric, with `prefix` before its name.
     pub fn record(&self, prefix: &str, values: &mut Values) -> Result<(), String> {
         let step_column = self.step_column();

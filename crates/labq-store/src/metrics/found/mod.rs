@@ -28,20 +28,8 @@ pub type FoundCurves = BTreeMap<Origin, Curve>;
 pub struct FoundMetrics {
     /// The latest attempt's files come first.
     files: Vec<File>,
-    /// The tables that were there before the run, and that it has been seen to write anew.
-    pub rewrites: BTreeMap<PathBuf, Rewrite>,
-}
-
-/// What came before a run wrote a table anew that was there before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rewrite {
-    /// It had not read the table, so all rows are its own.
-    Unread,
-    /// It read the table only after its first write, or to back it up. If the steps count on from
-    /// the old rows, it has worked those out again.
-    ReadInPassing,
-    /// It had read the table, and may have put the old rows back.
-    Read,
+    /// The tables that were there before the run, and that it wrote anew without loading them.
+    pub written_anew: HashSet<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -55,7 +43,7 @@ struct File {
     /// Why none of its values count.
     damage: Option<String>,
     /// Whether all of its rows are the run's. The run has written it anew, or it has been seen
-    /// shorter than its original, or it is all one curve.
+    /// shorter than its original.
     is_begun_anew: bool,
 }
 
@@ -85,8 +73,7 @@ impl FoundMetrics {
         let (mut has_changed, mut histories) = (false, HashSet::new());
         for candidate in candidates.into_iter().rev() {
             let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
-            let rewrite = self.rewrites.get(&file.candidate.path).copied();
-            file.is_begun_anew |= rewrite == Some(Rewrite::Unread);
+            file.is_begun_anew |= self.written_anew.contains(&file.candidate.path);
             let stamp = Stamp::of(&file.candidate.path);
             let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
@@ -100,10 +87,6 @@ impl FoundMetrics {
             if is_due {
                 file.stamp = stamp;
                 file.read(stage);
-                if rewrite == Some(Rewrite::ReadInPassing) && file.tail.content.counts_on {
-                    file.is_begun_anew = true;
-                    file.read(stage);
-                }
                 has_changed |= file.format.is_some();
             }
             if is_history && file.damage.is_none() {
