@@ -48,6 +48,20 @@ def test_a_seeded_search_on_one_slot_repeats_however_it_is_divided(lab):
     assert search(6, 1)[0][0] != whole[0][0]
 
 
+def test_runs_that_are_started_by_name_are_those_of_the_whole_search(lab):
+    describe(lab, "budget = 12, stop_early = true")
+    lab.labq("run", "-j1")
+    whole = drawn(lab), lab.states()
+    for folder in ("runs", ".labq"):
+        shutil.rmtree(lab.root / folder)
+    describe(lab, "budget = 8, stop_early = true")
+    lab.labq("run", "-j1")
+    describe(lab, "budget = 12, stop_early = true")
+    for names in (["tune.9.0"], ["tune.10.0", "tune.11.0"], ["tune.12.0"]):
+        lab.labq("run", "-j1", *names)
+    assert (drawn(lab), lab.states()) == whole
+
+
 def test_the_runs_of_a_grid_inform_a_search_unless_they_are_stale(lab):
     def history():
         entry = json.loads(max(lab.root.glob(".labq/ledger/*/entry.json")).read_text())

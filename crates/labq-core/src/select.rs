@@ -63,6 +63,9 @@ impl Selector {
                 Some(search) => search::plan(sweep, search, reps, inventory, time, &|_, _| true)?,
                 None => plan(sweep, reps, inventory, time)?,
             };
+            if sweep.job.search.is_some() {
+                plan.unselected = plan.existing.iter().chain(&plan.redo).cloned().collect();
+            }
             plan.start.retain(|run| self.matches(&run.id));
             plan.existing.retain(|id| self.matches(id));
             plan.redo.retain(|id| self.matches(id));
@@ -116,6 +119,7 @@ pub fn plan_selected(
             all.rebatched = more.rebatched;
         }
     }
+    all.unselected.retain(|id| !selectors.iter().any(|selector| selector.matches(id)));
     Ok(all)
 }
 

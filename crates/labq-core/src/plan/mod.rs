@@ -39,6 +39,8 @@ pub enum Reps<'a> {
 pub struct Plan {
     /// The requested runs that are done or live.
     pub existing: Vec<RunId>,
+    /// The other runs of a search, if only some are asked for by name. New draws learn from them too.
+    pub unselected: Vec<RunId>,
     /// The finished runs that must go to the trash, since `start` has them again.
     pub redo: Vec<RunId>,
     /// The runs that must go to the trash because `start` has their input files in other batches.

@@ -91,6 +91,10 @@ impl PlannedJob {
             outdated.push((subject, reason));
         }
         self.changes = staleness.changes(outdated);
+        let unselected =
+            self.plan.unselected.iter().filter_map(|id| project_state.inventory.get(id));
+        let stale = unselected.filter(|found| staleness.of(Subject::from(found)).is_some());
+        self.outdated.extend(stale.map(|found| found.id()));
         let begun = self.plan.start.iter().filter(|run| run.earlier_attempts > 0);
         let begun = begun.filter_map(|run| project_state.inventory.get(&run.id));
         let reason = |found| {

@@ -39,12 +39,13 @@ impl SubmitRequest<'_> {
         let Some(search) = &planned.job.search else { return Ok(None) };
         let resumed = planned.plan.start.iter().filter(|run| resuming.host_of(&run.id).is_some());
         let resumed: BTreeSet<_> = resumed.map(|run| &run.id).collect();
-        let current = planned.plan.existing.iter().filter(|id| !planned.outdated.contains(id));
+        let staying = || planned.plan.existing.iter().chain(&planned.plan.unselected);
+        let current = staying().filter(|id| !planned.outdated.contains(id));
         let ids: BTreeSet<_> = current.chain(resumed.iter().copied()).collect();
         let runs: Vec<RunRef<'_>> =
             ids.into_iter().filter_map(|id| project_state.inventory.get(id)).collect();
 
-        let counted: BTreeSet<u32> = planned.plan.existing.iter().map(|id| id.config).collect();
+        let counted: BTreeSet<u32> = staying().map(|id| id.config).collect();
         let mut history = History { spent: counted.len() as u32, ..History::default() };
         let (mut logs, mut unlogged) = (LatestUpdates::new(), Vec::new());
         for found in runs {
