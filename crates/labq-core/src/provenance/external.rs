@@ -23,13 +23,15 @@ pub struct ExternalInput {
     pub write: Option<Write>,
 }
 
-/// A sign that a path is an output.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// A sign that a path is an output. The weakest comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Write {
-    Created,
+    /// The run may have written there, and so may other programs.
+    Possible,
     /// The user may have changed it, too.
     Changed,
+    Created,
 }
 
 /// How a run comes to read an external input.

@@ -27,6 +27,9 @@ pub struct References {
     /// many programs use. Each wildcard is a `*`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub patterns: BTreeSet<String>,
+    /// The like patterns with no name of their own, which also match the files of other programs.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub vague_patterns: BTreeSet<String>,
     /// The environment variables that they read.
     pub variables: BTreeSet<String>,
 }
@@ -161,7 +164,11 @@ impl References {
         let fixed = fixed.trim_end_matches('/');
         let (set, path) = if is_start(fixed) {
             let pattern = format!("{start}/{}", with_stars(rest));
-            (&mut self.patterns, Some(pattern).filter(|it| is_telling(it, fixed)))
+            if is_telling(&pattern, fixed) {
+                (&mut self.patterns, Some(pattern))
+            } else {
+                (&mut self.vague_patterns, Some(pattern).filter(|it| it.contains('*')))
+            }
         } else if start.starts_with('$') {
             (&mut self.patterns, Some(fixed.to_owned()))
         } else {
@@ -253,7 +260,7 @@ os.environ["PYTHONHASHSEED"] = "0"; import mylib
     }
 
     #[test]
-    fn a_path_in_a_shared_folder_is_a_pattern_if_it_has_a_name_of_its_own() {
+    fn a_path_in_a_shared_folder_is_a_pattern_and_vague_without_a_name_of_its_own() {
         let mut references = References::default();
         references.add_command(r#"cat "$WORK"/a.npy ${TMPDIR:-.}/b ${HOME}/c/$N /tmp/{x}.csv"#);
         references.add_command("cat /tmp/feats_${N}_%d.pt ~/.cache/{set}/vocab.json ~/.cache/$N");
@@ -262,6 +269,10 @@ os.environ["PYTHONHASHSEED"] = "0"; import mylib
         assert_eq!(
             Vec::from_iter(references.patterns),
             ["$TMPDIR/b", "$WORK/a.npy", "/tmp/feats_*_*.pt", "~/.cache/*/vocab.json"]
+        );
+        assert_eq!(
+            Vec::from_iter(references.vague_patterns),
+            ["/tmp/*.csv", "~/*/model.pt", "~/.cache/*"]
         );
     }
 }

@@ -54,21 +54,24 @@ pub(crate) fn read_sources(output: &str) -> BTreeMap<String, PathBuf> {
     pairs.map(|(name, path)| (name.to_owned(), path.into())).collect()
 }
 
-/// Returns those of the sources that a job imports, itself or through another of them.
+/// Returns those of the sources that a job imports, itself or through another of them, each with
+/// what its own text refers to.
 pub(crate) fn imported_sources(
     mut sources: BTreeMap<String, PathBuf>,
-    references: &References,
-) -> Vec<(String, PathBuf)> {
-    let mut references = references.clone();
+    of_job: &References,
+) -> Vec<(String, PathBuf, References)> {
+    let mut importers = References { packages: of_job.packages.clone(), ..References::default() };
     let mut imported = Vec::new();
-    while let Some(name) = sources.keys().find(|name| references.uses_package(name)).cloned()
+    while let Some(name) = sources.keys().find(|name| importers.uses_package(name)).cloned()
         && let Some(path) = sources.remove(&name)
     {
-        let files = snapshot::source_files(&path).take_while(|_| !sources.is_empty());
+        let mut references = References::default();
+        let files = snapshot::source_files(&path);
         for file in files.filter(|file| file.extension().is_some_and(|end| end == "py")) {
             references.add_file(&file, &fs_err::read_to_string(&file).unwrap_or_default());
         }
-        imported.push((name, path));
+        importers.packages.extend(references.packages.iter().cloned());
+        imported.push((name, path, references));
     }
     imported
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use labq_core::inputs::{INPUTS, Root};
 use labq_core::provenance::{
@@ -41,6 +41,8 @@ const SYSTEM_FOLDERS: [&str; 15] = [
 const KEPT_FACTOR: u32 = 20;
 /// A folder that a run writes to may hold inputs too. With more entries than this, it holds outputs.
 const FEW_ENTRIES: usize = 32;
+/// The most paths that a run's record lists as possible caches.
+const MOST_POSSIBLE: usize = 200;
 /// How the name of a path begins that a pattern has found.
 const SCRATCH: &str = "the scratch file ";
 
@@ -55,6 +57,11 @@ pub struct ExternalWatch {
     listed: BTreeMap<PathBuf, Listed>,
     /// The current run's patterns in scratch folders, each with the paths that it matched before.
     patterns: Vec<(PathBuf, BTreeSet<PathBuf>)>,
+    /// The patterns in scratch folders that may match the current run's files, or those of others.
+    vague_patterns: Vec<PathBuf>,
+    /// The like patterns of the packages whose source counts as the job's code.
+    package_patterns: BTreeSet<PathBuf>,
+    run_began: SystemTime,
     /// The inputs of the current run.
     current: ExternalInputs,
 }
@@ -116,6 +123,9 @@ impl ExternalWatch {
             scratch_folders,
             listed: BTreeMap::new(),
             patterns: Vec::new(),
+            vague_patterns: Vec::new(),
+            package_patterns: BTreeSet::new(),
+            run_began: SystemTime::now(),
             current: ExternalInputs::new(),
         }
     }
@@ -150,6 +160,9 @@ impl ExternalWatch {
             inputs.extend(own.map(|it| (scratch_name(it), (it.clone(), ExternalKind::Path))));
             self.patterns.push((pattern, found.into_iter().collect()));
         }
+        let vague = attempt.references.vague_patterns.union(&of_command.vague_patterns);
+        self.vague_patterns = vague.filter_map(|it| scratch_folders.expand(it)).collect();
+        self.run_began = SystemTime::now();
         self.listed.retain(|path, _| inputs.values().any(|(input, _)| input == path));
         self.current.clear();
         for (name, (path, kind)) in inputs {
@@ -158,7 +171,11 @@ impl ExternalWatch {
     }
 
     /// Adds the source of a package, for the current run and those after it.
-    pub fn add_package(&mut self, name: &str, path: PathBuf) {
+    pub fn add_package(&mut self, name: &str, path: PathBuf, references: &References) {
+        let References { paths, patterns, vague_patterns, .. } = references;
+        let paths = paths.iter().filter(|it| !is_shared(it) && scratch::may_hold_caches(it));
+        let patterns = paths.chain(patterns).chain(vague_patterns);
+        self.package_patterns.extend(patterns.filter_map(|it| self.scratch_folders.expand(it)));
         let name = format!("the package {name}");
         self.common.insert(name.clone(), (path.clone(), ExternalKind::Package));
         self.add(name, path, ExternalKind::Package);
@@ -176,17 +193,24 @@ impl ExternalWatch {
     /// Returns the run's inputs. Only a run tells whether a path in its code is read or written.
     pub fn after_run(&mut self, attempt: &Attempt<'_>) -> ExternalInputs {
         let mut inputs = std::mem::take(&mut self.current);
-        let mut entries = ExternalInputs::new();
-        for (name, input) in inputs.iter_mut().filter(|(_, it)| it.kind == ExternalKind::Path) {
+        let (mut entries, mut caches) = (ExternalInputs::new(), Vec::new());
+        let may_be_written = |kind| matches!(kind, ExternalKind::Path | ExternalKind::Dataset);
+        for (name, input) in inputs.iter_mut().filter(|(_, it)| may_be_written(it.kind)) {
             let Some(before) = self.listed.get(&input.path) else { continue };
             let after = ExternalListing::take(&input.path, input.kind);
-            input.write = write_between(&before.listing, &after, &self.store);
+            if input.kind == ExternalKind::Dataset {
+                caches.extend(after.new_since(&before.listing));
+            } else {
+                input.write = write_between(&before.listing, &after, &self.store);
+            }
             if input.write.is_some() && !is_scratch(name, input.kind) {
                 entries.extend(self.entries_of(name, input, &before.listing, &after));
             }
+            caches.extend(after.caches);
         }
         self.listed
             .retain(|path, _| inputs.values().all(|it| it.path != *path || it.write.is_none()));
+        entries.extend(self.possible_scratch_files(attempt, &caches));
         entries.extend(inputs);
         entries.extend(self.new_scratch_files(attempt));
         entries.retain(|_, input| input.hashes.is_some() || input.write.is_some());
@@ -201,11 +225,25 @@ impl ExternalWatch {
                 .filter(|it| !before.contains(it))
                 .take(FEW_ENTRIES)
         });
+        self.scratch_inputs(new.filter(|path| may_be_own(attempt, path)), Write::Created)
+    }
+
+    /// Returns the paths that the run may have written to: by a vague pattern, through a package, or
+    /// as one of the `caches` in its inputs.
+    fn possible_scratch_files(&self, attempt: &Attempt<'_>, caches: &[PathBuf]) -> ExternalInputs {
+        let recent = |pattern: &PathBuf| scratch::recent_matches(pattern, self.run_began);
+        let matched = self.vague_patterns.iter().chain(&self.package_patterns).flat_map(recent);
+        let own = matched.filter(|path| may_be_own(attempt, path));
+        let all = own.chain(caches.iter().flat_map(recent)).take(MOST_POSSIBLE);
+        self.scratch_inputs(all, Write::Possible)
+    }
+
+    fn scratch_inputs(&self, paths: impl Iterator<Item = PathBuf>, write: Write) -> ExternalInputs {
         let input = |path: PathBuf| {
-            let (kind, host, write) = (ExternalKind::Path, self.host.clone(), Some(Write::Created));
+            let (kind, host, write) = (ExternalKind::Path, self.host.clone(), Some(write));
             (scratch_name(&path), ExternalInput { kind, host, path, hashes: None, write })
         };
-        new.filter(|path| may_be_own(attempt, path)).map(input).collect()
+        paths.map(input).collect()
     }
 
     /// Returns each entry of a folder that a run has written to, as an input of its own.
@@ -272,20 +310,17 @@ fn named_paths<'a>(
     attempt: &Attempt<'_>,
     written: impl Iterator<Item = &'a str>,
 ) -> Vec<(String, (PathBuf, ExternalKind))> {
-    let mut paths = Vec::new();
-    for written in written {
-        let named = Path::new(written);
-        let is_system = SYSTEM_FOLDERS.iter().any(|folder| named.starts_with(folder));
-        let is_everyones = TEMPORARY_FOLDERS.iter().chain(&["~/.cache"]).any(|it| named == *it);
-        if is_everyones || (is_system && !is_temporary(named)) {
-            continue;
-        }
-        let path = machine::expand(written);
-        if may_be_own(attempt, &path) {
-            paths.push((written.to_owned(), (path, ExternalKind::Path)));
-        }
-    }
-    paths
+    let paths = written.filter(|it| !is_shared(it)).map(|it| (it, machine::expand(it)));
+    let own = paths.filter(|(_, path)| may_be_own(attempt, path));
+    own.map(|(written, path)| (written.to_owned(), (path, ExternalKind::Path))).collect()
+}
+
+/// Whether a path is the system's, or a folder that all programs use.
+fn is_shared(written: &str) -> bool {
+    let path = Path::new(written);
+    let is_system = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+    let is_everyones = TEMPORARY_FOLDERS.iter().chain(&["~/.cache"]).any(|it| path == *it);
+    is_everyones || (is_system && !is_temporary(path))
 }
 
 /// Whether a path is neither an environment, nor one that labq knows in another way.

@@ -135,8 +135,8 @@ impl JobContext {
         let own_folders = [self.work.clone(), attempt.host_submission.local_dir.state()];
         let mut sources = python::read_sources(&output);
         sources.retain(|_, path| !own_folders.iter().any(|own| path.starts_with(own)));
-        for (name, path) in python::imported_sources(sources, attempt.references) {
-            self.external_watch.add_package(&name, path);
+        for (name, path, references) in python::imported_sources(sources, attempt.references) {
+            self.external_watch.add_package(&name, path, &references);
         }
     }
 }

@@ -3,8 +3,10 @@
 //! Such a folder cannot be watched as a whole, so only the paths that the job names in it are.
 
 use std::collections::BTreeMap;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use globset::Glob;
 use labq_core::provenance::is_cache;
@@ -16,6 +18,9 @@ pub const TEMPORARY_FOLDERS: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
 
 /// The variables in which the system names such a folder, each with its default.
 const SYSTEM_VARIABLES: [(&str, &str); 2] = [("TMPDIR", "/tmp"), ("XDG_CACHE_HOME", "~/.cache")];
+
+/// How far a file's time may lag behind the clock.
+const CLOCK_LAG: Duration = Duration::from_secs(2);
 
 /// The variables that name scratch folders, with their values.
 #[derive(Debug, Clone)]
@@ -76,6 +81,22 @@ pub fn matches(pattern: &Path) -> Vec<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     found.retain(|path| path.metadata().is_ok_and(|it| it.uid() == user));
     found
+}
+
+/// Returns the [`matches`] that may have been written to since a time. A folder that is spelled out
+/// counts whatever its age, since its time says nothing about the folders in it.
+pub fn recent_matches(pattern: &Path, since: SystemTime) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_spelled_out = !pattern.to_string_lossy().contains('*');
+    let is_recent = move |found: Metadata| {
+        (is_spelled_out && found.is_dir())
+            || found.modified().is_ok_and(|it| it >= since - CLOCK_LAG)
+    };
+    matches(pattern).into_iter().filter(move |path| path.metadata().is_ok_and(is_recent))
+}
+
+/// Whether a path is of a kind at which libraries keep their caches, as `~/.mylib` is.
+pub fn may_hold_caches(written: &str) -> bool {
+    is_cache(written.as_ref()) || is_temporary(written.as_ref()) || written.starts_with("~/.")
 }
 
 pub fn is_temporary(path: &Path) -> bool {

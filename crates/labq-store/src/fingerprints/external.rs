@@ -1,7 +1,6 @@
 //! Hashes files outside the project, at a cost that is bounded however many and large they are.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::collections::{HashSet, VecDeque};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -22,12 +21,14 @@ const MOST_ENTRIES: usize = 5_000;
 pub struct ExternalListing {
     root: PathBuf,
     entries: Vec<(PathBuf, Metadata)>,
+    /// The files and folders in it that are called caches, and so are no input.
+    pub caches: Vec<PathBuf>,
 }
 
 impl ExternalListing {
     /// Lists a path. It follows links, and skips caches and what cannot be read.
     pub fn take(root: &Path, kind: ExternalKind) -> Self {
-        let mut entries = Vec::new();
+        let (mut entries, mut caches) = (Vec::new(), Vec::new());
         let mut pending = VecDeque::from([PathBuf::new()]);
         let mut room = MOST_ENTRIES;
         while let Some(relative) = pending.pop_front() {
@@ -35,11 +36,16 @@ impl ExternalListing {
             let Ok(metadata) = path.metadata() else { continue };
             if metadata.is_dir() {
                 let listed = path.read_dir().into_iter().flatten().flatten();
-                let names = listed.map(|entry| entry.file_name());
-                let is_input = |name: &OsString| {
-                    is_data(name) && (kind == ExternalKind::Package || !is_cache(name.as_ref()))
-                };
-                let mut names: Vec<OsString> = names.filter(is_input).take(room + 1).collect();
+                let mut names = Vec::new();
+                for name in listed.map(|entry| entry.file_name()).filter(is_data) {
+                    if names.len() > room {
+                        break;
+                    } else if kind == ExternalKind::Package || !is_cache(name.as_ref()) {
+                        names.push(name);
+                    } else if caches.len() < MOST_ENTRIES {
+                        caches.push(path.join(name));
+                    }
+                }
                 if names.len() > room {
                     entries.push((relative, metadata));
                 } else {
@@ -51,7 +57,7 @@ impl ExternalListing {
                 entries.push((relative, metadata));
             }
         }
-        Self { root: root.to_owned(), entries }
+        Self { root: root.to_owned(), entries, caches }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,6 +69,13 @@ impl ExternalListing {
         self.entries.iter().filter_map(|(path, _)| path.iter().next()).map(Path::new)
     }
 
+    /// Returns the paths that an earlier listing lacks.
+    pub fn new_since(&self, earlier: &Self) -> Vec<PathBuf> {
+        let known: HashSet<&PathBuf> = earlier.entries.iter().map(|(path, _)| path).collect();
+        let new = self.entries.iter().filter(|(path, _)| !known.contains(path));
+        new.map(|(path, _)| files::under(&self.root, path)).collect()
+    }
+
     /// Returns the part of the listing that is in one entry.
     pub fn below(&self, entry: &Path) -> Self {
         let inner = |(path, found): &(PathBuf, Metadata)| {
@@ -71,6 +84,7 @@ impl ExternalListing {
         Self {
             root: self.root.join(entry),
             entries: self.entries.iter().filter_map(inner).collect(),
+            caches: Vec::new(),
         }
     }
 

@@ -23,9 +23,8 @@ use labq_store::{Store, files};
 use super::caches::{Caches, OutsideRoot, Owner};
 use super::history::{self, PastRun, key};
 use super::kinds::Harmless;
-use super::places::{StateLocations, linked_folders, writable_sets};
+use super::places::{StateLocations, input_sets, linked_folders, writable_sets};
 use crate::failure::{Result, refuse};
-use crate::provenance::DATA_FOLDER;
 use crate::submit::HERE;
 use crate::ui;
 use crate::workspace::Workspace;
@@ -75,6 +74,8 @@ impl<'a> Candidate<'a> {
         let then = host_setup.map_or(&past.submission.data, |host_setup| &host_setup.data);
         let is_same = |set: &String| then.get(set) == locations.data.get(set);
         writer.wrote_here = writable_sets(self.job, locations.datasets).all(is_same);
+        let inputs = input_sets(self.job, locations.datasets).filter(|set| is_same(set));
+        writer.folders.extend(inputs.filter_map(|set| locations.data.get(set)).cloned());
         if host_setup.map_or(&past.submission.root, |host_setup| &host_setup.project)
             == locations.project
         {
@@ -257,7 +258,7 @@ fn authors_of<'a>(file: &Found, candidates: &[Candidate<'a>]) -> Vec<&'a PastRun
     writers.iter().filter_map(|&writer| candidates.get(writer)?.past).collect()
 }
 
-/// Drops the user's files and the downloads, in `data/` and outside the project.
+/// Drops the user's files and the downloads, in the data and outside the project.
 fn drop_others_files(
     found: &mut Vec<Found>,
     store: &Store,
@@ -265,14 +266,13 @@ fn drop_others_files(
     writers: &[Writer],
     locations: StateLocations<'_>,
 ) {
-    let data = locations.project.join(DATA_FOLDER);
     let going = candidates.iter().filter(|candidate| candidate.treatment != Treatment::Keep);
     let caches = LazyCell::new(|| Caches::of(store, going.filter_map(|candidate| candidate.past)));
     let resumers: Vec<&Writer> =
         writers.iter().filter(|it| it.is_to_be_trashed && it.checkpoint.is_some()).collect();
-    let mut outside: BTreeMap<&Path, bool> = BTreeMap::new();
+    let mut outside: BTreeMap<&Path, Write> = BTreeMap::new();
     for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
-        *outside.entry(root).or_default() |= *write == Write::Created;
+        outside.entry(root).and_modify(|it| *it = (*it).max(*write)).or_insert(*write);
     }
     let harmless = Harmless::among(found);
     found.retain_mut(|file| {
@@ -291,12 +291,12 @@ fn drop_others_files(
             return true;
         }
         let is_harmless = harmless.includes(file, &authors);
-        let owner = if let Ok(inside) = path.strip_prefix(&data) {
-            caches.owner_of(inside, is_harmless)
-        } else if let Some((root, &was_empty)) =
+        let owner = if let Some((here, inside)) = locations.in_data(&path, store.root()) {
+            caches.owner_in_data(&here, inside, is_harmless)
+        } else if let Some((root, &write)) =
             path.ancestors().find_map(|above| outside.get_key_value(above))
         {
-            caches.owner_outside(&path, OutsideRoot { path: root, was_empty }, is_harmless)
+            caches.owner_outside(&path, OutsideRoot { path: root, write }, is_harmless)
         } else {
             return true;
         };

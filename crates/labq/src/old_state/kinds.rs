@@ -40,35 +40,23 @@ const UNCOMPUTED_EXTENSIONS: [&str; 7] = ["lock", "py", "pyc", "sh", "toml", "ya
 /// The extensions of text in which programs keep both their reports and what they have worked out.
 const TEXT_EXTENSIONS: [&str; 5] = ["csv", "json", "jsonl", "tsv", "txt"];
 
-/// The words in the names of reports and of their folders.
-const REPORT_WORDS: [&str; 22] = [
-    "args",
-    "confusion",
-    "history",
-    "hparams",
-    "log",
-    "logs",
-    "metrics",
-    "notes",
-    "predictions",
-    "preds",
-    "progress",
-    "readme",
-    "report",
-    "result",
-    "results",
-    "run",
-    "samples",
-    "scores",
-    "stdout",
-    "submission",
-    "summary",
-    "trainer",
-];
+/// The words in the names of logs and of their folders. Results are not among them, since many
+/// programs skip the work for which they find one.
+const LOG_WORDS: [&str; 7] = ["log", "logs", "notes", "progress", "readme", "stdout", "trainer"];
 
 /// The words in the names of the settings that libraries save beside their models.
-const SETTINGS_WORDS: [&str; 8] =
-    ["debug", "fingerprint", "info", "metadata", "options", "params", "plans", "settings"];
+const SETTINGS_WORDS: [&str; 10] = [
+    "args",
+    "debug",
+    "fingerprint",
+    "hparams",
+    "info",
+    "metadata",
+    "options",
+    "params",
+    "plans",
+    "settings",
+];
 
 /// The folders in which libraries keep what they have downloaded.
 const DOWNLOAD_FOLDERS: [&str; 4] = ["download", "downloads", "hub", "raw"];
@@ -124,9 +112,8 @@ impl Harmless {
 /// path from the folder that was searched.
 fn may_hold_data(inside: &Path, path: &Path) -> bool {
     let named = inside.join(path.file_name().unwrap_or_default()).to_string_lossy().to_lowercase();
-    let is_of_report =
-        |word: &String| REPORT_WORDS.iter().chain(&SETTINGS_WORDS).any(|it| it == word);
-    has_extension(path, &TEXT_EXTENSIONS) && !words(&named).iter().any(is_of_report)
+    let is_harmless = |word: &String| LOG_WORDS.iter().chain(&SETTINGS_WORDS).any(|it| it == word);
+    has_extension(path, &TEXT_EXTENSIONS) && !words(&named).iter().any(is_harmless)
 }
 
 pub fn is_log(path: &Path) -> bool {

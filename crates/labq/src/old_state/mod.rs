@@ -1,11 +1,12 @@
 //! Lets a run that starts afresh find nothing of the runs that it replaces.
 //!
-//! What those left in writable data, in linked folders, outside the project, or at a `checkpoint`,
+//! What those left in data sets, in linked folders, outside the project, or at a `checkpoint`,
 //! goes to the trash on the machine that has it, and comes back when they are restored.
 
 mod caches;
 mod clearing;
 mod history;
+mod job_files;
 mod kinds;
 mod outdated;
 mod places;

@@ -13,9 +13,9 @@ use labq_core::run::{RunId, State};
 use labq_core::submission::Submission;
 use labq_store::project_state::ProjectState;
 
-use super::caches::text_of;
 use super::clearing::{ADVICE_ON_DOUBT, Candidate, Clearing, Leftover, Treatment, named_files};
 use super::history::{self, PastRun, config_name};
+use super::job_files::JobFiles;
 use super::places::{StateLocations, keeps_state};
 use super::reader::Reader;
 use super::replacing::Starting;
@@ -58,7 +58,7 @@ pub fn caches<'a>(
     let reader = |job: &'a Job| {
         let own = starting.runs.iter().filter(|(other, _)| other.name == job.name);
         let runs = own.map(|(_, run)| *run).collect();
-        Some(Reader::new(job, runs, text_of(&workspace.store, submission, job)?))
+        Some(Reader::new(job, runs, JobFiles::of(&workspace.store, submission, job)?))
     };
     let readers: Vec<Reader<'_>> = jobs.into_iter().filter_map(reader).collect();
     let past = history::read(project_state)?;

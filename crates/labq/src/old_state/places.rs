@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use labq_core::authorship::Writer;
 use labq_core::code::Code;
-use labq_core::data::{DatasetSpecs, Locations};
+use labq_core::data::{DatasetSpec, DatasetSpecs, Locations};
 use labq_core::job::Job;
 use labq_core::launch;
 use labq_core::submission::{PlannedRun, Submission};
@@ -22,10 +22,11 @@ pub struct StateLocations<'a> {
     pub datasets: &'a DatasetSpecs,
 }
 
-/// Returns whether a job has writable data, linked folders, or a checkpoint that may lie outside
-/// its runs' own folders.
+/// Returns whether a job has data sets, linked folders, or a checkpoint that may lie outside its
+/// runs' own folders.
 pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
     writable_sets(job, &submission.datasets).next().is_some()
+        || input_sets(job, &submission.datasets).next().is_some()
         || linked_folders(submission).next().is_some()
         || outside_checkpoint(job).is_some()
 }
@@ -59,6 +60,16 @@ pub fn writable_sets<'a>(
     job.data.iter().filter(|name| datasets.get(*name).is_some_and(|dataset| dataset.writable))
 }
 
+/// Returns the job's data sets that come from this machine, and are not meant to be written to.
+/// Libraries put their caches beside the data all the same.
+pub fn input_sets<'a>(
+    job: &'a Job,
+    datasets: &'a DatasetSpecs,
+) -> impl Iterator<Item = &'a String> {
+    let is_input = |set: &DatasetSpec| !set.writable && set.target_path.is_none();
+    job.data.iter().filter(move |name| datasets.get(*name).is_some_and(is_input))
+}
+
 /// Returns the job's `checkpoint` as written, unless it lies in the run's own folder.
 pub fn outside_checkpoint(job: &Job) -> Option<&String> {
     let written = job.resume.as_ref()?.checkpoint.as_ref()?;
@@ -71,6 +82,18 @@ impl<'a> StateLocations<'a> {
     pub fn of(submission: &'a Submission) -> Self {
         let Submission { root, data, datasets, .. } = submission;
         Self { project: root, data, datasets }
+    }
+
+    /// For a file in `data/` or in an input data set, returns that folder's path on this machine,
+    /// and the file's path within it.
+    pub fn in_data<'p>(&self, path: &'p Path, project_here: &Path) -> Option<(PathBuf, &'p Path)> {
+        let in_set = self.datasets.iter().filter(|(_, set)| set.target_path.is_none()).find_map(
+            |(name, set)| {
+                Some((set.submitter_path.clone()?, path.strip_prefix(self.data.get(name)?).ok()?))
+            },
+        );
+        let in_folder = path.strip_prefix(self.project.join(DATA_FOLDER)).ok();
+        in_set.or_else(|| Some((project_here.join(DATA_FOLDER), in_folder?)))
     }
 
     /// Returns the run's checkpoint, if it outlasts the run. A whole data set does not count, since
