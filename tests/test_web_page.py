@@ -47,6 +47,15 @@ def test_many_rows_come_in_pages_and_any_value_is_drawn(lab, web, page):
         expect(page.locator(".chart .cross")).to_have_count(2)
 
 
+def test_a_run_from_the_end_of_the_list_opens_at_its_top(lab, web, page):
+    lab.labq("run", "--name", "a", "-p", "n=1..30", "--", "seq 100 {n}00")
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.goto(f"{web.url}#view=runs")
+    page.get_by_role("link", name="a.30.0").click()
+    expect(page.locator("main")).to_contain_text("Verdict")
+    expect(page.get_by_role("link", name="Results")).to_be_in_viewport()
+
+
 def test_a_live_log_is_followed_into_the_results(lab, web, page):
     job = rf"""
         seq 20000; printf '\033[31mred\033[0m\n10%%\r50%%'; {GATED}

@@ -77,9 +77,12 @@ function start(source, views, tabs) {
     );
     if (!content) return;
     const subject = `${view} ${place.id}`;
-    if (subject !== drawn) main.replaceChildren();
+    const isNew = subject !== drawn;
     drawn = subject;
+    if (isNew) main.replaceChildren();
     show(main, content);
+    // The list that led to a run may have been scrolled far down.
+    if (isNew && view === "run") scrollTo(0, 0);
   };
   addEventListener("hashchange", () => redraw());
   addEventListener("resize", () => redraw());
