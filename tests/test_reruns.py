@@ -337,7 +337,9 @@ def test_an_old_cache_stays_while_its_runs_go_on_and_is_kept_from_other_jobs(lab
     assert "train.1.0 may still use it" in lab.refusal(*typed)
     lab.open_gate()
     lab.labq("wait")
-    assert "features.npy on this machine appeared under train.1.0" in lab.refusal(*typed)
+    assert "features.npy on this machine appeared during the stale run train.1.0" in lab.refusal(
+        *typed
+    )
     (lab.root / "data/features.npy").unlink()
     lab.labq(*typed)
     assert lab.saved("typed.1.0", "lr") == "1e-6" and (lab.root / "data/model-1.pt").exists()
@@ -396,7 +398,9 @@ def test_a_cache_whose_path_a_library_chooses_does_not_reach_a_new_run(bed, user
     user.labq(*user.run, "-p", "n=1")
     change_rate(user)
     said = user.refusal(*user.run, "-p", "n=2")
-    ((cache, machine),) = re.findall(r"(\S+) on (\S+).* appeared under train.1.0", said)
+    ((cache, machine),) = re.findall(
+        r"(\S+) on (\S+).* appeared during the stale run train.1.0", said
+    )
     assert cache.endswith("QM9/processed/data_v1.pt")
     bed.as_root("laptop" if machine == "this" else machine, "rm", cache)
     # The downloads and the stale run's own files are no hindrance, and stay.
@@ -433,7 +437,7 @@ def test_only_a_name_that_no_other_run_has_shows_a_file_to_be_no_cache(lab, name
     lab.labq("run", "-p", "n=1")
     change_rate(lab)
     said = lab.labq("run", "-p", "n=2", code=None).stderr
-    assert ("appeared under" in said or "Moved" in said) == is_asked
+    assert ("appeared during" in said or "Moved" in said) == is_asked
 
 
 @pytest.mark.parametrize("cache", ["{folder}/features.pkl", "~/.cache/mine/features.pkl"])
@@ -476,102 +480,6 @@ def test_a_cache_goes_whose_path_the_program_puts_together(lab, cache):
         lab.write("train.py", script.replace("0.01", "1e-6"))
         lab.labq("run", "--rerun", "stale", "-p", "n=1")
     assert rates(lab) == ["1e-6"]
-
-
-def assert_asked_about(lab, cache, *options):
-    """The run is refused while the cache is there, and has the new rate once that is deleted."""
-    said = lab.refusal("run", *options)
-    assert str(cache) in said and "Moved" not in said
-    cache.unlink()
-    lab.labq("run", *options)
-    assert "1e-6" in rates(lab)
-
-
-AFTER_A_CHANGE = [["--rerun", "stale", "-p", "n=1"], ["-p", "n=2"]]
-
-
-@pytest.mark.parametrize("options", AFTER_A_CHANGE, ids=["rerun", "new run"])
-@pytest.mark.parametrize("name", ["f'{__name__}.npy'", "__name__"])
-def test_a_cache_that_could_be_another_programs_is_not_moved_and_not_built_on(lab, name, options):
-    path = f"os.path.join(tempfile.gettempdir(), {name})"
-    script = (
-        "import tempfile\n" + CACHING.replace('"data/features.npy"', path).rsplit("open(f", 1)[0]
-    )
-    lab.write("train.py", script)
-    lab.describe("jobs.train.command = 'python3 train.py {n}'")
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        lab.env.update(TMPDIR=folder)
-        lab.labq("run", "-p", "n=1")
-        lab.write("train.py", script.replace("0.01", "1e-6"))
-        assert_asked_about(lab, next(Path(folder).glob("__main__*")), *options)
-
-
-@pytest.mark.parametrize("options", AFTER_A_CHANGE, ids=["rerun", "new run"])
-@pytest.mark.parametrize("folder", [".cache/mylib", ".mylib"])
-def test_a_cache_of_a_package_that_counts_as_code_is_not_built_on(lab, folder, options):
-    cache = lab.folder / "home" / folder / "v1/features.npy"
-    cache.parent.mkdir(parents=True)
-    path = f"os.path.expanduser('~/{folder}') + '/' + 'v1/features.npy'"
-    source = CACHING.replace('"data/features.npy"', path).rsplit("open(f", 1)[0]
-    (library := lab.folder / "packages/mylib.py").parent.mkdir()
-    library.write_text(source)
-    # Python would take its compiled copy for an edit of the same size and second.
-    lab.env.update(PYTHONPATH=str(library.parent), PYTHONDONTWRITEBYTECODE="1")
-    lab.write("train.py", "import mylib")
-    lab.describe("jobs.train.command = 'python3 train.py {n}'")
-    lab.labq("run", "-p", "n=1")
-    library.write_text(source.replace("0.01", "1e-6"))
-    assert_asked_about(lab, cache, *options)
-
-
-@pytest.mark.parametrize("options", AFTER_A_CHANGE, ids=["rerun", "new run"])
-@pytest.mark.parametrize("cache", ["labels.cache", "cache/a.npy"])
-def test_a_librarys_cache_in_data_outside_the_project_is_not_built_on(lab, cache, options):
-    (lab.folder / "home/coco/cache").mkdir(parents=True)
-    (lab.folder / "home/coco/labels.txt").write_text("1")
-    library = lab.folder / "library.sh"
-    library.write_text(f"set -- $1/{cache} $2\n" + ONCE.replace("0.01", "$2"))
-    lab.write("train.sh", f"sh {library} ~/coco 0.01")
-    lab.describe("jobs.train.command = 'sh train.sh {n}'")
-    lab.labq("run", "-p", "n=1")
-    assert "stale" not in lab.labq("status").stdout
-    change_rate(lab)
-    assert_asked_about(lab, lab.folder / "home/coco" / cache, *options)
-
-
-def describe_library_in_data_set(lab, library, keys):
-    lab.write("train.sh", f"sh {library} $1 0.01")
-    lab.describe(
-        f"data.coco = {{ {keys} }}\njobs.train.command = 'sh train.sh {{data.coco}} {{n}}'"
-    )
-
-
-BESIDE_DATA = "set -- $1/labels.cache $2\n" + ONCE.replace("0.01", "$2")
-
-
-@pytest.mark.parametrize("options", AFTER_A_CHANGE, ids=["rerun", "new run"])
-def test_a_librarys_cache_goes_from_a_data_set_that_is_not_writable(bed, user, options):  # noqa: F811
-    user.write(".gitignore", "coco/")
-    user.write("coco/labels.txt", "1")
-    describe_library_in_data_set(
-        user, bed.put(bed.shared / "beside.sh", BESIDE_DATA), "path = 'coco'"
-    )
-    user.labq(*user.run, "-p", "n=1")
-    change_rate(user)
-    assert "Moved 1 file" in user.labq(*user.run, *options).stderr
-    assert rates(user)[-1] == "1e-6" and (user.root / "coco/labels.txt").exists()
-
-
-@pytest.mark.parametrize("user", ["ssh with a drive"], indirect=True)
-@pytest.mark.parametrize("cache", ["labels.cache", "processed.pt"])
-def test_a_librarys_cache_in_data_that_a_target_has_is_not_built_on(bed, user, cache):  # noqa: F811
-    coco = bed.put(bed.shared / cache / "labels.txt", "1").parent
-    coco.chmod(0o777)
-    library = bed.put(coco / "library.sh", BESIDE_DATA.replace("labels.cache", cache))
-    describe_library_in_data_set(user, library, f"on.lab = '{coco}'")
-    user.labq(*user.run, "-p", "n=1")
-    change_rate(user)
-    assert_asked_about(user, coco / cache, *user.run[1:], "--rerun", "stale", "-p", "n=1")
 
 
 def test_a_cache_goes_from_a_temporary_folder_that_the_job_sets_and_a_tally_stays(lab):

@@ -42,9 +42,12 @@ impl FileUses {
 
     /// Adds the uses in the text of a program, or else of a shell script.
     pub(super) fn add(&mut self, file_name: &str, text: &str, is_program: bool) {
-        if !text.contains(file_name) {
-            return;
-        }
+        // The start of a name may be filled in, as in `{split}_results.json`.
+        let endings =
+            file_name.match_indices(['_', '-']).map(|(at, _)| format!("}}{}", &file_name[at..]));
+        let mut spellings = std::iter::once(file_name.to_owned()).chain(endings);
+        let Some(file_name) = spellings.find(|it| text.contains(it.as_str())) else { return };
+        let file_name = file_name.as_str();
         let statements = statements(text, is_program);
         let naming = statements.iter().filter(|statement| statement.contains(file_name));
         let holders: HashSet<String> = naming.filter_map(|it| holder_in(it)).collect();

@@ -107,13 +107,18 @@ impl Names {
         }
     }
 
-    /// Splits off the quoted text or the name that `text` begins with.
+    /// Splits off the quoted text or the name that `text` begins with. A call or an index ends the path.
     fn part<'a>(&'a self, text: &'a str) -> Option<(&'a str, &'a str)> {
         quoted(text).or_else(|| {
             let rest = text.trim_start_matches(|it| is_in_name(it) || it == '.');
             let name = &text[..text.len() - rest.len()];
-            let is_value = !name.is_empty() && !rest.starts_with(['(', '[', '=']);
-            is_value.then(|| (self.texts.get(name).map_or("{}", String::as_str), rest))
+            if name.is_empty() || rest.starts_with('=') {
+                None
+            } else if rest.starts_with(['(', '[']) {
+                Some(("{}", ""))
+            } else {
+                Some((self.texts.get(name).map_or("{}", String::as_str), rest))
+            }
         })
     }
 }

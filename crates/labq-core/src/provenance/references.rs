@@ -27,7 +27,8 @@ pub struct References {
     /// many programs use. Each wildcard is a `*`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub patterns: BTreeSet<String>,
-    /// The like patterns with no name of their own, which also match the files of other programs.
+    /// The paths in such a folder that have no name of their own, and so also match the files of
+    /// other programs. The folder itself is among them if it stands alone.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub vague_patterns: BTreeSet<String>,
     /// The environment variables that they read.
@@ -149,7 +150,8 @@ impl References {
 
     /// Adds a text that may be a path.
     pub fn add_path(&mut self, word: &str) {
-        let Some((start, rest)) = word.split_once('/') else { return };
+        let alone = (word == "$TMPDIR").then_some((word, ""));
+        let Some((start, rest)) = word.split_once('/').or(alone) else { return };
         let start = match start.strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) {
             Some("HOME") => "~".to_owned(),
             Some(name) if leading_name(name) == name => format!("${name}"),
@@ -167,7 +169,7 @@ impl References {
             if is_telling(&pattern, fixed) {
                 (&mut self.patterns, Some(pattern))
             } else {
-                (&mut self.vague_patterns, Some(pattern).filter(|it| it.contains('*')))
+                (&mut self.vague_patterns, Some(pattern).filter(|it| it != "~/"))
             }
         } else if start.starts_with('$') {
             (&mut self.patterns, Some(fixed.to_owned()))

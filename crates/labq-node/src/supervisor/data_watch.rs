@@ -59,6 +59,10 @@ impl JobFiles for Programs {
         self.read().0.uses_of(&file.file_name().unwrap_or_default().to_string_lossy()).appends
     }
 
+    fn names(&self, file: &Path) -> bool {
+        self.read().1.has_name_of(file)
+    }
+
     fn spells_out(&self, file: &Path) -> bool {
         self.read().1.spells_out(file)
     }

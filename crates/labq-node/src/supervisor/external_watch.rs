@@ -14,28 +14,10 @@ use labq_store::Store;
 use labq_store::environments::is_environment;
 use labq_store::fingerprints::external::ExternalListing;
 
-use super::scratch::{self, ScratchFolders, TEMPORARY_FOLDERS, is_temporary};
+use super::possible_caches::{self, PossibleCaches};
+use super::scratch::{self, ScratchFolders, is_shared, is_temporary};
 use crate::environment::Environment;
 use crate::machine;
-
-/// The folders of the system, which hold nobody's data.
-const SYSTEM_FOLDERS: [&str; 15] = [
-    "/bin",
-    "/cvmfs",
-    "/dev",
-    "/etc",
-    "/lib",
-    "/lib64",
-    "/private",
-    "/proc",
-    "/run",
-    "/sbin",
-    "/sys",
-    "/usr",
-    "/var/folders",
-    "/var/log",
-    "/var/run",
-];
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
@@ -57,10 +39,9 @@ pub struct ExternalWatch {
     listed: BTreeMap<PathBuf, Listed>,
     /// The current run's patterns in scratch folders, each with the paths that it matched before.
     patterns: Vec<(PathBuf, BTreeSet<PathBuf>)>,
-    /// The patterns in scratch folders that may match the current run's files, or those of others.
-    vague_patterns: Vec<PathBuf>,
-    /// The like patterns of the packages whose source counts as the job's code.
-    package_patterns: BTreeSet<PathBuf>,
+    caches_of_run: PossibleCaches,
+    /// The possible caches of the packages whose source counts as the job's code.
+    caches_of_packages: PossibleCaches,
     run_began: SystemTime,
     /// The inputs of the current run.
     current: ExternalInputs,
@@ -123,8 +104,8 @@ impl ExternalWatch {
             scratch_folders,
             listed: BTreeMap::new(),
             patterns: Vec::new(),
-            vague_patterns: Vec::new(),
-            package_patterns: BTreeSet::new(),
+            caches_of_run: PossibleCaches::default(),
+            caches_of_packages: PossibleCaches::default(),
             run_began: SystemTime::now(),
             current: ExternalInputs::new(),
         }
@@ -160,8 +141,8 @@ impl ExternalWatch {
             inputs.extend(own.map(|it| (scratch_name(it), (it.clone(), ExternalKind::Path))));
             self.patterns.push((pattern, found.into_iter().collect()));
         }
-        let vague = attempt.references.vague_patterns.union(&of_command.vague_patterns);
-        self.vague_patterns = vague.filter_map(|it| scratch_folders.expand(it)).collect();
+        self.caches_of_run = PossibleCaches::default();
+        self.caches_of_run.add_vague(&[attempt.references, &of_command], &scratch_folders);
         self.run_began = SystemTime::now();
         self.listed.retain(|path, _| inputs.values().any(|(input, _)| input == path));
         self.current.clear();
@@ -172,10 +153,7 @@ impl ExternalWatch {
 
     /// Adds the source of a package, for the current run and those after it.
     pub fn add_package(&mut self, name: &str, path: PathBuf, references: &References) {
-        let References { paths, patterns, vague_patterns, .. } = references;
-        let paths = paths.iter().filter(|it| !is_shared(it) && scratch::may_hold_caches(it));
-        let patterns = paths.chain(patterns).chain(vague_patterns);
-        self.package_patterns.extend(patterns.filter_map(|it| self.scratch_folders.expand(it)));
+        self.caches_of_packages.add_package(&path, references, &self.scratch_folders);
         let name = format!("the package {name}");
         self.common.insert(name.clone(), (path.clone(), ExternalKind::Package));
         self.add(name, path, ExternalKind::Package);
@@ -193,24 +171,24 @@ impl ExternalWatch {
     /// Returns the run's inputs. Only a run tells whether a path in its code is read or written.
     pub fn after_run(&mut self, attempt: &Attempt<'_>) -> ExternalInputs {
         let mut inputs = std::mem::take(&mut self.current);
-        let (mut entries, mut caches) = (ExternalInputs::new(), Vec::new());
+        let (mut entries, mut among_inputs) = (ExternalInputs::new(), Vec::new());
         let may_be_written = |kind| matches!(kind, ExternalKind::Path | ExternalKind::Dataset);
         for (name, input) in inputs.iter_mut().filter(|(_, it)| may_be_written(it.kind)) {
             let Some(before) = self.listed.get(&input.path) else { continue };
             let after = ExternalListing::take(&input.path, input.kind);
             if input.kind == ExternalKind::Dataset {
-                caches.extend(after.new_since(&before.listing));
+                among_inputs.extend(after.new_since(&before.listing));
             } else {
                 input.write = write_between(&before.listing, &after, &self.store);
             }
             if input.write.is_some() && !is_scratch(name, input.kind) {
                 entries.extend(self.entries_of(name, input, &before.listing, &after));
             }
-            caches.extend(after.caches);
+            among_inputs.extend(after.caches);
         }
         self.listed
             .retain(|path, _| inputs.values().all(|it| it.path != *path || it.write.is_none()));
-        entries.extend(self.possible_scratch_files(attempt, &caches));
+        entries.extend(self.possible_caches(attempt, &among_inputs));
         entries.extend(inputs);
         entries.extend(self.new_scratch_files(attempt));
         entries.retain(|_, input| input.hashes.is_some() || input.write.is_some());
@@ -228,14 +206,14 @@ impl ExternalWatch {
         self.scratch_inputs(new.filter(|path| may_be_own(attempt, path)), Write::Created)
     }
 
-    /// Returns the paths that the run may have written to: by a vague pattern, through a package, or
-    /// as one of the `caches` in its inputs.
-    fn possible_scratch_files(&self, attempt: &Attempt<'_>, caches: &[PathBuf]) -> ExternalInputs {
-        let recent = |pattern: &PathBuf| scratch::recent_matches(pattern, self.run_began);
-        let matched = self.vague_patterns.iter().chain(&self.package_patterns).flat_map(recent);
-        let own = matched.filter(|path| may_be_own(attempt, path));
-        let all = own.chain(caches.iter().flat_map(recent)).take(MOST_POSSIBLE);
-        self.scratch_inputs(all, Write::Possible)
+    /// Returns the paths at which the run may have left a cache, besides some `among_inputs`.
+    fn possible_caches(&self, attempt: &Attempt<'_>, among_inputs: &[PathBuf]) -> ExternalInputs {
+        let began = self.run_began;
+        let among_inputs =
+            among_inputs.iter().flat_map(|it| possible_caches::written_since(it, began));
+        let elsewhere = self.caches_of_packages.since(began).chain(self.caches_of_run.since(began));
+        let all = among_inputs.chain(elsewhere.filter(|path| may_be_own(attempt, path)));
+        self.scratch_inputs(all.take(MOST_POSSIBLE), Write::Possible)
     }
 
     fn scratch_inputs(&self, paths: impl Iterator<Item = PathBuf>, write: Write) -> ExternalInputs {
@@ -313,14 +291,6 @@ fn named_paths<'a>(
     let paths = written.filter(|it| !is_shared(it)).map(|it| (it, machine::expand(it)));
     let own = paths.filter(|(_, path)| may_be_own(attempt, path));
     own.map(|(written, path)| (written.to_owned(), (path, ExternalKind::Path))).collect()
-}
-
-/// Whether a path is the system's, or a folder that all programs use.
-fn is_shared(written: &str) -> bool {
-    let path = Path::new(written);
-    let is_system = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
-    let is_everyones = TEMPORARY_FOLDERS.iter().chain(&["~/.cache"]).any(|it| path == *it);
-    is_everyones || (is_system && !is_temporary(path))
 }
 
 /// Whether a path is neither an environment, nor one that labq knows in another way.

@@ -16,6 +16,7 @@ mod metric_watch;
 mod monitor;
 mod moved_project;
 pub mod nodes;
+mod possible_caches;
 mod preload;
 mod run_resources;
 mod runner;

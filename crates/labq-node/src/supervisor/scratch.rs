@@ -3,10 +3,8 @@
 //! Such a folder cannot be watched as a whole, so only the paths that the job names in it are.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use globset::Glob;
 use labq_core::provenance::is_cache;
@@ -14,13 +12,29 @@ use labq_core::provenance::is_cache;
 use crate::environment::Environment;
 use crate::machine;
 
-pub const TEMPORARY_FOLDERS: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
+/// The folders of the system, which hold nobody's data.
+const SYSTEM_FOLDERS: [&str; 15] = [
+    "/bin",
+    "/cvmfs",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/private",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
+    "/usr",
+    "/var/folders",
+    "/var/log",
+    "/var/run",
+];
+
+const TEMPORARY_FOLDERS: [&str; 3] = ["/dev/shm", "/tmp", "/var/tmp"];
 
 /// The variables in which the system names such a folder, each with its default.
 const SYSTEM_VARIABLES: [(&str, &str); 2] = [("TMPDIR", "/tmp"), ("XDG_CACHE_HOME", "~/.cache")];
-
-/// How far a file's time may lag behind the clock.
-const CLOCK_LAG: Duration = Duration::from_secs(2);
 
 /// The variables that name scratch folders, with their values.
 #[derive(Debug, Clone)]
@@ -83,20 +97,12 @@ pub fn matches(pattern: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// Returns the [`matches`] that may have been written to since a time. A folder that is spelled out
-/// counts whatever its age, since its time says nothing about the folders in it.
-pub fn recent_matches(pattern: &Path, since: SystemTime) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_spelled_out = !pattern.to_string_lossy().contains('*');
-    let is_recent = move |found: Metadata| {
-        (is_spelled_out && found.is_dir())
-            || found.modified().is_ok_and(|it| it >= since - CLOCK_LAG)
-    };
-    matches(pattern).into_iter().filter(move |path| path.metadata().is_ok_and(is_recent))
-}
-
-/// Whether a path is of a kind at which libraries keep their caches, as `~/.mylib` is.
-pub fn may_hold_caches(written: &str) -> bool {
-    is_cache(written.as_ref()) || is_temporary(written.as_ref()) || written.starts_with("~/.")
+/// Whether a path is the system's, or a folder that all programs use.
+pub fn is_shared(written: &str) -> bool {
+    let path = Path::new(written);
+    let is_system = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+    let is_everyones = TEMPORARY_FOLDERS.iter().chain(&["~/.cache"]).any(|it| path == *it);
+    is_everyones || (is_system && !is_temporary(path))
 }
 
 pub fn is_temporary(path: &Path) -> bool {

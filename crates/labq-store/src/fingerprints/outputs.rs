@@ -23,6 +23,9 @@ pub trait JobFiles {
     /// Whether it appends to this file.
     fn appends_to(&self, file: &Path) -> bool;
 
+    /// Whether it has the file's very name.
+    fn names(&self, file: &Path) -> bool;
+
     /// Whether it has the file's name, or puts that name together.
     fn spells_out(&self, file: &Path) -> bool;
 
@@ -36,6 +39,10 @@ pub struct AnyJob;
 impl JobFiles for AnyJob {
     fn appends_to(&self, _: &Path) -> bool {
         true
+    }
+
+    fn names(&self, _: &Path) -> bool {
+        false
     }
 
     fn spells_out(&self, _: &Path) -> bool {
@@ -72,6 +79,12 @@ impl Outputs {
         difference.now.or(difference.then).is_some_and(|file| self.0.contains(&file.stamp))
     }
 
+    /// Returns the extensions of those files in a listing that no run has written.
+    pub fn extensions_of_data<'l>(&self, listing: &'l DataListing) -> HashSet<Option<&'l OsStr>> {
+        let data = listing.files.iter().filter(|file| !self.0.contains(&file.stamp));
+        data.map(|file| file.path.extension()).collect()
+    }
+
     /// Returns a test of whether a difference looks like a run's output, given that it came about
     /// while a run was going.
     pub fn test<'a>(
@@ -79,8 +92,7 @@ impl Outputs {
         submitted: &'a DataListing,
         text: &'a dyn JobFiles,
     ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
-        let extensions: HashSet<Option<&OsStr>> =
-            submitted.files.iter().map(|file| file.path.extension()).collect();
+        let extensions = self.extensions_of_data(submitted);
         let mut samples: HashMap<_, usize> = HashMap::new();
         for file in submitted.files.iter().filter(|file| !self.0.contains(&file.stamp)) {
             *samples.entry((file.path.parent(), file.path.extension())).or_default() += 1;
@@ -96,12 +108,13 @@ impl Outputs {
                 }
                 (Some(_), _) => false,
                 (None, DataKind::Each(_)) => true,
+                (None, _) if is_cache(difference.path) || text.names(difference.path) => true,
                 (None, DataKind::Link) => {
                     let kind = (difference.path.parent(), difference.path.extension());
                     let path = files::under(&submitted.source.path, difference.path);
                     match samples.get(&kind) {
                         Some(MANY_SAMPLES..) => false,
-                        _ if text.spells_out(&path) || is_cache(difference.path) => true,
+                        _ if text.spells_out(&path) => true,
                         // A file of a new type is a download, unless the job looks for such files.
                         Some(_) => path.extension().is_none(),
                         None => !text.finds(&path),

@@ -3,15 +3,19 @@
 //!
 //! Times alone are no guide there, since people add to their data while runs are going.
 
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use labq_core::provenance::{Mentions, Write};
+use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
 
 use super::history::{PastRun, config_name};
-use super::job_files::JobFiles;
+use super::job_paths::JobPaths;
 use super::kinds::{is_archive, is_log, is_model, is_named_cache};
+use super::places::DataFile;
 use crate::provenance::DATA_FOLDER;
 
 /// Whose a file is that appeared while a run was going.
@@ -37,16 +41,26 @@ pub struct OutsideRoot<'a> {
 pub struct Caches {
     outputs: Outputs,
     /// Each version of each job.
-    jobs: Vec<JobFiles>,
+    jobs: Vec<JobPaths>,
+    /// The extensions that their data had when they were submitted.
+    data_extensions: HashSet<Option<OsString>>,
 }
 
 impl Caches {
     pub fn of<'r>(store: &Store, runs: impl Iterator<Item = &'r PastRun<'r>>) -> Self {
         let mut runs: Vec<&PastRun<'_>> = runs.collect();
         runs.dedup_by_key(|past| (past.number, &past.job.name));
-        let jobs = runs.iter().filter_map(|past| JobFiles::of(store, past.submission, past.job));
+        let jobs = runs.iter().filter_map(|past| JobPaths::of(store, past.submission, past.job));
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
-        Self { outputs, jobs: jobs.collect() }
+        let submitted = runs.iter().flat_map(|past| &past.submission.jobs);
+        let data = submitted.flat_map(|job| job.fingerprints.data.values());
+        let (mut listings, mut data_extensions) = (HashSet::new(), HashSet::new());
+        for fingerprint in data.filter(|it| listings.insert(&it.listing)) {
+            let Some(listing) = DataListing::load(store, fingerprint) else { continue };
+            let extensions = outputs.extensions_of_data(&listing).into_iter();
+            data_extensions.extend(extensions.map(|it| it.map(OsStr::to_owned)));
+        }
+        Self { outputs, jobs: jobs.collect(), data_extensions }
     }
 
     /// Whether the jobs only add to a file, as to a tally that all their runs share.
@@ -55,21 +69,30 @@ impl Caches {
         uses.iter().any(|it| it.appends) && !uses.iter().any(|it| it.may_read)
     }
 
-    /// Judges a file of any machine by its path `inside` a folder of data, which this machine has too.
-    pub fn owner_in_data(&self, folder_here: &Path, inside: &Path, is_harmless: bool) -> Owner {
-        let (path, here) = (Path::new(DATA_FOLDER).join(inside), folder_here.join(inside));
-        let names = |mentions: &Mentions| {
-            let folder = files::parent(&path);
-            mentions.spells_out(&path)
-                && (folder == Path::new(DATA_FOLDER) || mentions.reaches_into(folder))
+    /// Whether a file is one more sample that the user has added to a data set.
+    pub fn is_sample(&self, file: &DataFile<'_>) -> bool {
+        let is_named = |job: &JobPaths| {
+            job.mentioned.has_name_of(file.inside) || spells_out(&job.written, file)
         };
-        if here.exists() && !self.outputs.has(&here) {
+        file.is_in_set
+            && self.data_extensions.contains(&file.inside.extension().map(OsStr::to_owned))
+            && !is_named_cache(file.inside)
+            && !self.jobs.iter().any(is_named)
+            && file.here.exists()
+    }
+
+    /// Judges a file in the data, unless it is a sample.
+    pub fn owner_in_data(&self, file: &DataFile<'_>, is_harmless: bool) -> Owner {
+        let is_written = self.jobs.iter().any(|job| spells_out(&job.written, file));
+        let is_mentioned = self.jobs.iter().any(|job| spells_out(&job.mentioned, file));
+        let is_runs = is_written || is_named_cache(file.inside);
+        let is_here = file.here.exists();
+        if is_here && !self.outputs.has(&file.here) {
+            if is_written { Owner::RunOrUser } else { Owner::Other }
+        } else if !is_runs && !is_mentioned && is_harmless {
             Owner::Other
-        } else if is_named_cache(inside) || self.jobs.iter().any(|job| names(&job.written)) {
-            Owner::Run
-        } else if is_harmless && !self.jobs.iter().any(|job| names(&job.mentioned)) {
-            Owner::Other
-        } else if here.exists() {
+        } else if is_here && (file.is_in_set || !is_runs) {
+            // Nothing is moved out of the user's own data set on the evidence of a name.
             Owner::RunOrUser
         } else {
             Owner::Run
@@ -97,4 +120,11 @@ impl Caches {
             Owner::Other
         }
     }
+}
+
+/// Whether some mentions have a file's name, and its folder if it lies in one.
+fn spells_out(mentions: &Mentions, file: &DataFile<'_>) -> bool {
+    let path = Path::new(DATA_FOLDER).join(file.inside);
+    let is_at_top = file.inside.parent().is_none_or(|it| it.as_os_str().is_empty());
+    mentions.spells_out(&path) && (is_at_top || mentions.reaches_into(files::parent(&path)))
 }

@@ -285,14 +285,18 @@ fn drop_others_files(
         {
             return true;
         }
+        let in_data = locations.data_file(&path, store.root());
+        if in_data.as_ref().is_some_and(|it| caches.is_sample(it)) {
+            return false;
+        }
         // What a run has written into its data is noted only when it ends.
         let authors = authors_of(file, candidates);
         if authors.iter().any(|author| author.state.is_some_and(State::is_live)) {
             return true;
         }
         let is_harmless = harmless.includes(file, &authors);
-        let owner = if let Some((here, inside)) = locations.in_data(&path, store.root()) {
-            caches.owner_in_data(&here, inside, is_harmless)
+        let owner = if let Some(in_data) = &in_data {
+            caches.owner_in_data(in_data, is_harmless)
         } else if let Some((root, &write)) =
             path.ancestors().find_map(|above| outside.get_key_value(above))
         {

@@ -6,7 +6,7 @@
 mod caches;
 mod clearing;
 mod history;
-mod job_files;
+mod job_paths;
 mod kinds;
 mod outdated;
 mod places;

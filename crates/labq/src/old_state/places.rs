@@ -22,6 +22,16 @@ pub struct StateLocations<'a> {
     pub datasets: &'a DatasetSpecs,
 }
 
+/// A file of any machine that lies in a data set or in `data/`.
+#[derive(Debug)]
+pub struct DataFile<'a> {
+    /// Its path within that folder.
+    pub inside: &'a Path,
+    /// Where this machine has it, or would.
+    pub here: PathBuf,
+    pub is_in_set: bool,
+}
+
 /// Returns whether a job has data sets, linked folders, or a checkpoint that may lie outside its
 /// runs' own folders.
 pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
@@ -84,16 +94,21 @@ impl<'a> StateLocations<'a> {
         Self { project: root, data, datasets }
     }
 
-    /// For a file in `data/` or in an input data set, returns that folder's path on this machine,
-    /// and the file's path within it.
-    pub fn in_data<'p>(&self, path: &'p Path, project_here: &Path) -> Option<(PathBuf, &'p Path)> {
-        let in_set = self.datasets.iter().filter(|(_, set)| set.target_path.is_none()).find_map(
-            |(name, set)| {
-                Some((set.submitter_path.clone()?, path.strip_prefix(self.data.get(name)?).ok()?))
-            },
-        );
-        let in_folder = path.strip_prefix(self.project.join(DATA_FOLDER)).ok();
-        in_set.or_else(|| Some((project_here.join(DATA_FOLDER), in_folder?)))
+    /// Places a file in the data that comes from this machine, which has the project at `root`.
+    pub fn data_file<'p>(&self, path: &'p Path, root: &Path) -> Option<DataFile<'p>> {
+        for (name, set) in self.datasets.iter().filter(|(_, set)| set.target_path.is_none()) {
+            if let Some((here, there)) = set.submitter_path.as_ref().zip(self.data.get(name))
+                && let Ok(inside) = path.strip_prefix(there)
+            {
+                return Some(DataFile {
+                    inside,
+                    here: files::under(here, inside),
+                    is_in_set: true,
+                });
+            }
+        }
+        let inside = path.strip_prefix(self.project.join(DATA_FOLDER)).ok()?;
+        Some(DataFile { inside, here: root.join(DATA_FOLDER).join(inside), is_in_set: false })
     }
 
     /// Returns the run's checkpoint, if it outlasts the run. A whole data set does not count, since

@@ -10,7 +10,7 @@ use labq_core::launch;
 use labq_core::submission::PlannedRun;
 
 use super::history::{PastRun, config_name};
-use super::job_files::JobFiles;
+use super::job_paths::JobPaths;
 use super::kinds::{is_log, is_named_cache};
 
 /// The words behind which trainings count their progress, as in `checkpoint-500`.
@@ -23,11 +23,11 @@ const NUMBERED_FOLDERS: [&str; 5] = ["exp", "run", "train", "trial", "version"];
 pub struct Reader<'a> {
     pub job: &'a Job,
     runs: Vec<&'a PlannedRun>,
-    files: JobFiles,
+    files: JobPaths,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(job: &'a Job, runs: Vec<&'a PlannedRun>, files: JobFiles) -> Self {
+    pub fn new(job: &'a Job, runs: Vec<&'a PlannedRun>, files: JobPaths) -> Self {
         Self { job, runs, files }
     }
 

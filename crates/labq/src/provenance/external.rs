@@ -30,7 +30,8 @@ impl<'a> KnownInputs<'a> {
         let (mut outputs, mut latest) = (HashSet::new(), HashMap::new());
         // For each path, this counts the runs under which it changed, less the others.
         let mut balance: HashMap<&Path, i64> = HashMap::new();
-        for input in inputs.into_iter().flat_map(|(_, inputs)| inputs.values()) {
+        let all = inputs.into_iter().flat_map(|(_, inputs)| inputs.values());
+        for input in all.filter(|input| input.write != Some(Write::Possible)) {
             let path = input.path.as_path();
             latest
                 .extend(input.hashes.as_ref().map(|hashes| ((input.host.as_str(), path), hashes)));
@@ -39,7 +40,7 @@ impl<'a> KnownInputs<'a> {
                 outputs.insert(path);
             }
         }
-        outputs.extend(balance.into_iter().filter(|(_, it)| *it >= 0).map(|(path, _)| path));
+        outputs.extend(balance.into_iter().filter(|(_, it)| *it > 0).map(|(path, _)| path));
         Self { project_state, outputs, latest, here: RefCell::default() }
     }
 

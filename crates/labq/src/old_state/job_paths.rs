@@ -9,13 +9,13 @@ use labq_store::Store;
 use labq_store::fingerprints::code::CodeFiles;
 
 /// The files that one version of a job names.
-pub struct JobFiles {
+pub struct JobPaths {
     text: JobText,
     pub mentioned: Mentions,
     pub written: Mentions,
 }
 
-impl JobFiles {
+impl JobPaths {
     /// Reads the text of a job, as it was in a submission.
     pub fn of(store: &Store, submission: &Submission, job: &Job) -> Option<Self> {
         let submitted = submission.jobs.iter().find(|it| it.job.name == job.name)?;
