@@ -322,7 +322,6 @@ READ = "open(to).read()"
         (f"open('new', 'w').write({READ} + '1,0.5\\n'); os.rename('new', to)", [1]),
         ("os.rename(to, 'old'); open(to, 'w').write(open('old').read() + '1,0.5\\n')", [1]),
         (f"open(to, 'a').write('1,0.5\\n'); old = {READ}; open(to, 'w').write(old)", [1]),
-        (f"open(to, 'w').write({ROWS[:-8]}'); {READ}; open(to, 'w').write({ROWS})", [1]),
     ],
     ids=[
         "rewrites",
@@ -332,7 +331,6 @@ READ = "open(to).read()"
         "copies",
         "renames and copies",
         "appends and copies",
-        "rereads at once",
     ],
 )
 def test_what_a_run_does_to_a_file_decides_and_not_what_its_code_says(lab, library, steps):
@@ -364,21 +362,18 @@ with open("metrics.csv", "w") as file:
 
 
 @pytest.mark.parametrize("keys", ["", "fetch = ['*.pt']"])
-def test_a_run_that_backs_up_its_code_has_its_own_rows_and_no_others(lab, keys):
-    lab.write("metrics.csv", "step,loss\n100,3\n200,2\n")
+@pytest.mark.parametrize("first", [3, 4], ids=["the same rows", "other rows"])
+def test_a_run_that_backs_up_its_code_has_no_rows_that_it_may_have_copied(lab, keys, first):
+    lab.write("metrics.csv", f"step,loss\n100,{first}\n200,2\n")
     lab.write("earlier/log.csv", "epoch,val_acc\n0,0.9\n1,0.99\n")
     lab.write("a.py", BACKS_UP)
     lab.describe(f"[jobs.a]\ncommand = 'python3 a.py'\n{keys}")
     lab.labq("run")
-    assert read(lab) == ({"loss": {100: 3, 200: 2, 300: 1}}, "")
-
-
-def test_a_run_that_backs_up_its_code_and_then_loads_a_table_has_only_its_new_rows(lab):
-    lab.write("metrics.csv", "step,loss\n100,3\n200,2\n")
-    lab.write("a.py", BACKS_UP.replace("with open(", 'open("metrics.csv").read()\nwith open('))
-    lab.labq("run", "--name", "a", "--", "python3 a.py")
     found, said = read(lab)
-    assert found == {"loss": {300: 1}} and "came with the code, and do not count" in said
+    if first == 3:
+        assert found == {"loss": {300: 1}} and "came with the code, and do not count" in said
+    else:
+        assert (found, said) == ({"loss": {100: 3, 200: 2, 300: 1}}, "")
 
 
 def test_an_old_log_that_a_run_moves_aside_is_not_its_own_but_one_of_that_size_is(lab):

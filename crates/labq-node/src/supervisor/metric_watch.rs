@@ -1,7 +1,6 @@
 //! Keeps the digest of an attempt's metrics up to date while its program runs, and reports them
 //! to its search.
 
-use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -182,15 +181,8 @@ impl Drop for Watching<'_> {
 
 impl Watch {
     fn note_rewrites(&mut self) {
-        let backed_up = LazyCell::new(|| {
-            Vec::from_iter(self.roots.iter().flat_map(|root| root.backed_up(&self.named)))
-        });
-        for (table, reads) in self.old_tables.iter_mut().flat_map(RewriteWatch::rewrites) {
-            // A backup explains one read. After any other, the run may have put the old rows back.
-            if reads == 0 || (reads == 1 && backed_up.iter().any(|it| table.ends_with(it))) {
-                self.found.written_anew.insert(table);
-            }
-        }
+        let tables = self.old_tables.iter_mut().flat_map(RewriteWatch::written_anew);
+        self.found.written_anew.extend(tables);
     }
 
     /// Updates the digest. For a search, it returns all curves if there is anything new in them.

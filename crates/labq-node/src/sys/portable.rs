@@ -28,7 +28,7 @@ impl RewriteWatch {
         None
     }
 
-    pub fn rewrites(&mut self) -> Vec<(PathBuf, usize)> {
+    pub fn written_anew(&mut self) -> Vec<PathBuf> {
         match *self {}
     }
 }

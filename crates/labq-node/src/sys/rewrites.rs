@@ -1,7 +1,7 @@
 //! Tells a file that was written anew from one that was added to, even if both look alike afterwards.
 //!
 //! A private copy of the file's first page lasts through any write, but the kernel drops it when
-//! the file is emptied. inotify says how often the file was read before that.
+//! the file is emptied. inotify says whether the file may have been read before that.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -29,7 +29,10 @@ struct Watched {
     path: PathBuf,
     inode: u64,
     page: Page,
-    history: History,
+    /// Whether any process has read it, or has opened it to map it.
+    was_read: bool,
+    /// Whether that was so at the latest write, if there has been one.
+    was_read_before_write: Option<bool>,
 }
 
 impl Watched {
@@ -37,29 +40,10 @@ impl Watched {
     fn is_replaced(&self) -> bool {
         self.path.metadata().is_ok_and(|now| now.ino() != self.inode)
     }
-}
 
-/// What has been done to a file, by inotify's events.
-#[derive(Default)]
-struct History {
-    /// How often it has been opened and read.
-    reads: usize,
-    is_being_read: bool,
-    /// How many of the reads came before the latest write, if there has been one.
-    reads_before_write: Option<usize>,
-}
-
-impl History {
-    fn add(&mut self, event: ReadFlags) {
-        if event.contains(ReadFlags::MODIFY) {
-            self.reads_before_write = Some(self.reads);
-            return;
-        }
-        // A program that maps a file reads it without any other event than the close.
-        if event.intersects(ReadFlags::ACCESS | ReadFlags::CLOSE_NOWRITE) && !self.is_being_read {
-            self.reads += 1;
-        }
-        self.is_being_read = event.contains(ReadFlags::ACCESS);
+    /// Whether the rewritten file cannot have a copy of its old content.
+    fn is_new_content(&self) -> bool {
+        if self.is_replaced() { !self.was_read } else { self.was_read_before_write == Some(false) }
     }
 }
 
@@ -83,24 +67,21 @@ impl RewriteWatch {
         }
         let (inode, page) = (file.metadata().ok()?.ino(), Page::of(&file)?);
         self.memory.write_all_at(&MARK, page.0 as u64).ok()?;
-        let events = WatchFlags::ACCESS | WatchFlags::CLOSE | WatchFlags::MODIFY;
+        let events = WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE | WatchFlags::MODIFY;
         let id = inotify::add_watch(&self.inotify, path, events).ok()?;
-        Some((id, Watched { path: path.to_owned(), inode, page, history: History::default() }))
+        let path = path.to_owned();
+        Some((id, Watched { path, inode, page, was_read: false, was_read_before_write: None }))
     }
 
-    /// Returns the files that have been emptied or replaced since the last call, each with how often
-    /// its old content may have been read. Call it before reading them, since that would count too.
-    pub fn rewrites(&mut self) -> Vec<(PathBuf, usize)> {
+    /// Returns the files that have been emptied or replaced since the last call, before anyone read
+    /// them. Call it before reading them, since that would count too.
+    pub fn written_anew(&mut self) -> Vec<PathBuf> {
         let rewritten = self.files.iter().filter(|(_, it)| it.is_replaced() || self.is_emptied(it));
         let rewritten: Vec<i32> = rewritten.map(|(id, _)| *id).collect();
         // The events are read second, so that they include all that came before a rewrite.
         self.read_events();
-        let with_reads = |file: Watched| {
-            let History { reads, reads_before_write, .. } = file.history;
-            let reads = if file.is_replaced() { reads } else { reads_before_write? };
-            Some((file.path, reads))
-        };
-        rewritten.iter().filter_map(|id| self.files.remove(id)).filter_map(with_reads).collect()
+        let rewritten = rewritten.iter().filter_map(|id| self.files.remove(id));
+        rewritten.filter(Watched::is_new_content).map(|file| file.path).collect()
     }
 
     fn is_emptied(&self, file: &Watched) -> bool {
@@ -115,8 +96,11 @@ impl RewriteWatch {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.files.clear();
             }
-            if let Some(file) = self.files.get_mut(&event.wd()) {
-                file.history.add(event.events());
+            let Some(file) = self.files.get_mut(&event.wd()) else { continue };
+            if event.events().contains(ReadFlags::MODIFY) {
+                file.was_read_before_write = Some(file.was_read);
+            } else if event.events().intersects(ReadFlags::ACCESS | ReadFlags::CLOSE_NOWRITE) {
+                file.was_read = true;
             }
         }
     }

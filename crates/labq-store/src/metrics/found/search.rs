@@ -102,7 +102,7 @@ impl Root {
         found.retain_mut(|candidate| {
             let stored = code.join(&candidate.relative);
             let Some(stamp) = Stamp::of(&stored) else {
-                return !is_moved(candidate) && self.original_of_backup(candidate).is_none();
+                return !is_moved(candidate) && !self.is_backup(candidate, code);
             };
             candidate.original = Some(Original::Stored(stored));
             // A copy keeps its original's time.
@@ -111,27 +111,17 @@ impl Root {
         found
     }
 
-    /// Returns the candidates of the stored code that the run has backed up here, by their paths in it.
-    pub fn backed_up(&self, named: &NamedFiles) -> Vec<PathBuf> {
-        let found = search(&self.path, named, &EVERYWHERE);
-        found.iter().filter_map(|file| self.original_of_backup(file)).map(Path::to_owned).collect()
-    }
-
-    /// Returns a file's path in the stored code, if it lies in a copy that the run has made of that.
-    fn original_of_backup<'a>(&self, file: &'a Candidate) -> Option<&'a Path> {
-        let code = self.code.as_ref()?;
+    /// Whether a file came with the code, and lies in a copy that the run has made of its code.
+    fn is_backup(&self, file: &Candidate, code: &Path) -> bool {
         let holds_code = |folder: &Path| {
             let entries = std::fs::read_dir(code).into_iter().flatten().flatten();
             let mut sources = entries.filter(|entry| !is_document(&entry.path()));
             sources.any(|source| are_alike(&source.path(), &folder.join(source.file_name())))
         };
-        for folder in file.path.ancestors().skip(1).take_while(|folder| *folder != self.path) {
-            let inside = file.path.strip_prefix(folder).ok()?;
-            if are_alike(&code.join(inside), &file.path) && holds_code(folder) {
-                return Some(inside);
-            }
-        }
-        None
+        file.path.ancestors().skip(1).take_while(|folder| *folder != self.path).any(|folder| {
+            let original = file.path.strip_prefix(folder).map(|inside| code.join(inside));
+            original.is_ok_and(|original| are_alike(&original, &file.path)) && holds_code(folder)
+        })
     }
 }
 
