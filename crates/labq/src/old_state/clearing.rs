@@ -142,7 +142,14 @@ impl Clearing {
             let mut found = workspace.ssh.find_state(host.as_ref(), writers.clone())?;
             let harmless = Harmless::among(&found);
             let machine = host_setup.map_or(HERE, HostSetup::name);
-            drop_others_files(&mut found, &workspace.store, candidates, &writers, locations);
+            drop_others_files(
+                &mut found,
+                &harmless,
+                &workspace.store,
+                candidates,
+                &writers,
+                locations,
+            );
             if host_setup.is_some() || submission.remote.is_none() {
                 refuse_if_unsure(candidates, &found, machine)?;
             }
@@ -243,7 +250,15 @@ pub fn saved_by(
     let candidates: Vec<Candidate<'_>> = past.iter().map(candidate).collect();
     let writers: Vec<Writer> = candidates.iter().map(|it| it.writer(locations)).collect();
     let mut files = old_state::find(&writers)?;
-    drop_others_files(&mut files, &project_state.store, &candidates, &writers, locations);
+    let harmless = Harmless::among(&files);
+    drop_others_files(
+        &mut files,
+        &harmless,
+        &project_state.store,
+        &candidates,
+        &writers,
+        locations,
+    );
     files.retain(|file| matches!(file.author, Author::Trashed(_)));
     Ok(files.iter().map(Found::path).collect())
 }
@@ -261,6 +276,7 @@ fn authors_of<'a>(file: &Found, candidates: &[Candidate<'a>]) -> Vec<&'a PastRun
 /// Drops the user's files and the downloads, in the data and outside the project.
 fn drop_others_files(
     found: &mut Vec<Found>,
+    harmless: &Harmless,
     store: &Store,
     candidates: &[Candidate<'_>],
     writers: &[Writer],
@@ -274,7 +290,6 @@ fn drop_others_files(
     for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
         outside.entry(root).and_modify(|it| *it = (*it).max(*write)).or_insert(*write);
     }
-    let harmless = Harmless::among(found);
     found.retain_mut(|file| {
         let path = file.path();
         let is_writable = |(name, set): (&String, &PathBuf)| {
