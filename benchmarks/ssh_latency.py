@@ -3,7 +3,8 @@
 Needs root, for the test bed. Both start the same program from its laptop, as a user, over one warm
 connection, and both are timed until that program reads the clock.
 
-It then counts the round trips of repeated submissions to a host that is 100 ms away.
+It then counts the round trips of repeated submissions to a host that is 100 ms away, and
+measures the disk space that a sparse file takes once it is downloaded.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ import rig
 MODULES = 200
 PROBE = ["date", "+%s.%N"]
 FILES = (200, 2000)
+SPARSE_GIGABYTES = (1, 10)
 
 
 def submit(labq: str, *arguments: str) -> str:
@@ -58,6 +60,18 @@ def measure(labq: str, rounds: int) -> None:
     )
     median = statistics.median(ratios)
     print(f"{median:.1f} times ssh (median; {min(ratios):.1f} to {max(ratios):.1f})")
+
+
+def download_sparse_file(labq: str, gigabytes: int) -> None:
+    """The file is empty, but for one line at its end."""
+    start = time.monotonic()
+    name = f"{gigabytes}.bin"
+    submit(labq, f"-psize={gigabytes}", "--", f"truncate -s {{size}}GB {name}; echo end >> {name}")
+    took = time.monotonic() - start
+    (saved,) = (path.stat() for path in Path("runs").glob(f"*/*/*/saves/{name}"))
+    if saved.st_size != gigabytes * 10**9 + len("end\n"):
+        raise SystemExit("the sparse file did not arrive whole")
+    print(f"sparse file of {gigabytes} GB: {saved.st_blocks * 512} bytes on disk, {took:.1f} s")
 
 
 def slow_down(host: str, delay: float) -> Path:
@@ -109,6 +123,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.on_the_bed:
         measure(args.labq, args.rounds)
+        for gigabytes in SPARSE_GIGABYTES:
+            download_sparse_file(args.labq, gigabytes)
         count = slow_down("lab2", args.delay)
         for files in FILES:
             count_round_trips(args.labq, count, files)
