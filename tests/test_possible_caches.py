@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from bed import HELD
 from harness import GATED
 from test_contract import user  # noqa: F401
 from test_reruns import CACHING, ONCE, change_rate, rates
@@ -115,6 +116,16 @@ def test_a_cache_that_looks_like_the_samples_of_its_data_set(lab, options):
 
 
 @after_a_change
+def test_a_librarys_cache_of_the_samples_type_in_a_folder_of_its_own(lab, options):
+    lab.write("set/raw/1.pt", "1")
+    (library := lab.folder / "library.sh").write_text(library_with("processed/all.pt"))
+    describe_library(lab, library, "{data.s}", "data.s.path = 'set'")
+    lab.labq("run", "-p", "n=1")
+    change_rate(lab)
+    assert_asked_about(lab, lab.root / "set/processed/all.pt", *options)
+
+
+@after_a_change
 @pytest.mark.parametrize("user", ["ssh with a drive"], indirect=True)
 def test_a_cache_in_a_hosts_copy_of_a_data_set_is_surely_the_runs(bed, user, options):  # noqa: F811
     user.write("coco/labels.txt", "1")
@@ -150,6 +161,37 @@ def test_samples_that_are_added_to_a_data_set_during_a_run_hinder_nothing(lab):
     lab.labq("wait")
     lab.labq("run", *RERUN)
     assert [lab.saved(run, "seen").split() for run in lab.runs()] == [["1.npy", "2.npy"]] * 2
+
+
+def test_batches_that_arrive_in_a_new_folder_during_a_run_hinder_nothing(lab):
+    lab.write("set/a/1.npy", "1")
+    job = f"each = '{{data.s}}/*/*.npy'\ncommand = '''cat {{inputs}}; {GATED}'''"
+    lab.describe(f"data.s.path = 'set'\n[jobs.train]\n{job}")
+    lab.labq("run", "--detach")
+    lab.started(1)
+    lab.write("set/b/2.npy", "2")
+    lab.open_gate()
+    lab.labq("wait")
+    lab.labq("run", "--rerun", "all")
+    assert lab.states() == ["done", "done"]
+
+
+def test_data_that_was_sent_to_another_host_during_a_run_hinders_nothing(bed):
+    alice = bed.alice
+    alice.write("set/train.npy", "1")
+    alice.describe(f"""
+        targets.one = {{ hosts = ["csh"], max_full = 100 }}
+        targets.two = {{ hosts = ["noisy"], max_full = 100 }}
+        data.s.path = "set"
+        jobs.train.command = '''cd {{data.s}}; cat train.npy; {HELD} # {{n}}'''
+    """)
+    alice.labq("run", "--on", "one", "-p", "n=1", "--detach")
+    bed.started(1)
+    alice.labq("run", "--on", "two", "-p", "n=2", "--detach")
+    bed.open_gate()
+    alice.labq("wait")
+    said = alice.labq("run", "--on", "two", "-p", "n=1", "--rerun", "all").stderr
+    assert "Moved 1 file" not in said and alice.states() == ["done", "done"]
 
 
 def test_a_report_that_the_job_only_writes_hinders_nothing(lab):

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use labq_core::data_fingerprint::DataKind;
 use labq_core::provenance::is_cache;
 
-use super::data::{DataListing, Difference, Stamp};
+use super::data::{DataFile, DataListing, Difference, Stamp};
 use super::{Hashes, append_lines, folder, read_lines};
 use crate::{Store, files};
 
@@ -79,10 +79,9 @@ impl Outputs {
         difference.now.or(difference.then).is_some_and(|file| self.0.contains(&file.stamp))
     }
 
-    /// Returns the extensions of those files in a listing that no run has written.
-    pub fn extensions_of_data<'l>(&self, listing: &'l DataListing) -> HashSet<Option<&'l OsStr>> {
-        let data = listing.files.iter().filter(|file| !self.0.contains(&file.stamp));
-        data.map(|file| file.path.extension()).collect()
+    /// Returns those files of a listing that no run has written.
+    pub fn others_in<'l>(&self, listing: &'l DataListing) -> impl Iterator<Item = &'l DataFile> {
+        listing.files.iter().filter(|file| !self.0.contains(&file.stamp))
     }
 
     /// Returns a test of whether a difference looks like a run's output, given that it came about
@@ -92,9 +91,10 @@ impl Outputs {
         submitted: &'a DataListing,
         text: &'a dyn JobFiles,
     ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
-        let extensions = self.extensions_of_data(submitted);
+        let extensions: HashSet<Option<&OsStr>> =
+            self.others_in(submitted).map(|file| file.path.extension()).collect();
         let mut samples: HashMap<_, usize> = HashMap::new();
-        for file in submitted.files.iter().filter(|file| !self.0.contains(&file.stamp)) {
+        for file in self.others_in(submitted) {
             *samples.entry((file.path.parent(), file.path.extension())).or_default() += 1;
         }
         move |difference, hashes| {

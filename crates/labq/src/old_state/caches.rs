@@ -3,12 +3,9 @@
 //!
 //! Times alone are no guide there, since people add to their data while runs are going.
 
-use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use labq_core::provenance::{Mentions, Write};
-use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
 
@@ -16,6 +13,7 @@ use super::history::{PastRun, config_name};
 use super::job_paths::JobPaths;
 use super::kinds::{is_archive, is_log, is_model, is_named_cache};
 use super::places::DataFile;
+use super::samples::Samples;
 use crate::provenance::DATA_FOLDER;
 
 /// Whose a file is that appeared while a run was going.
@@ -42,8 +40,7 @@ pub struct Caches {
     outputs: Outputs,
     /// Each version of each job.
     jobs: Vec<JobPaths>,
-    /// The extensions that their data had when they were submitted.
-    data_extensions: HashSet<Option<OsString>>,
+    samples: Samples,
 }
 
 impl Caches {
@@ -54,13 +51,8 @@ impl Caches {
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
         let submitted = runs.iter().flat_map(|past| &past.submission.jobs);
         let data = submitted.flat_map(|job| job.fingerprints.data.values());
-        let (mut listings, mut data_extensions) = (HashSet::new(), HashSet::new());
-        for fingerprint in data.filter(|it| listings.insert(&it.listing)) {
-            let Some(listing) = DataListing::load(store, fingerprint) else { continue };
-            let extensions = outputs.extensions_of_data(&listing).into_iter();
-            data_extensions.extend(extensions.map(|it| it.map(OsStr::to_owned)));
-        }
-        Self { outputs, jobs: jobs.collect(), data_extensions }
+        let samples = Samples::of(store, data, &outputs);
+        Self { outputs, jobs: jobs.collect(), samples }
     }
 
     /// Whether the jobs only add to a file, as to a tally that all their runs share.
@@ -75,7 +67,7 @@ impl Caches {
             job.mentioned.has_name_of(file.inside) || spells_out(&job.written, file)
         };
         file.is_in_set
-            && self.data_extensions.contains(&file.inside.extension().map(OsStr::to_owned))
+            && self.samples.are_like(&file.here)
             && !is_named_cache(file.inside)
             && !self.jobs.iter().any(is_named)
             && file.here.exists()
@@ -87,11 +79,12 @@ impl Caches {
         let is_mentioned = self.jobs.iter().any(|job| spells_out(&job.mentioned, file));
         let is_runs = is_written || is_named_cache(file.inside);
         let is_here = file.here.exists();
-        if is_here && !self.outputs.has(&file.here) {
-            if is_written { Owner::RunOrUser } else { Owner::Other }
-        } else if !is_runs && !is_mentioned && is_harmless {
+        let seems_users = is_here && !self.outputs.has(&file.here);
+        let was_sent = file.path != file.here;
+        let is_users = seems_users && (was_sent || !(file.is_in_set || is_written));
+        if is_users || (is_harmless && !is_runs && !is_mentioned) {
             Owner::Other
-        } else if is_here && (file.is_in_set || !is_runs) {
+        } else if seems_users || (is_here && (file.is_in_set || !is_runs)) {
             // Nothing is moved out of the user's own data set on the evidence of a name.
             Owner::RunOrUser
         } else {

@@ -13,6 +13,7 @@ mod places;
 mod reader;
 mod replacing;
 mod restoring;
+mod samples;
 
 pub use clearing::{Clearing, saved_by};
 pub use replacing::Starting;

@@ -25,6 +25,7 @@ pub struct StateLocations<'a> {
 /// A file of any machine that lies in a data set or in `data/`.
 #[derive(Debug)]
 pub struct DataFile<'a> {
+    pub path: &'a Path,
     /// Its path within that folder.
     pub inside: &'a Path,
     /// Where this machine has it, or would.
@@ -101,6 +102,7 @@ impl<'a> StateLocations<'a> {
                 && let Ok(inside) = path.strip_prefix(there)
             {
                 return Some(DataFile {
+                    path,
                     inside,
                     here: files::under(here, inside),
                     is_in_set: true,
@@ -108,7 +110,7 @@ impl<'a> StateLocations<'a> {
             }
         }
         let inside = path.strip_prefix(self.project.join(DATA_FOLDER)).ok()?;
-        Some(DataFile { inside, here: root.join(DATA_FOLDER).join(inside), is_in_set: false })
+        Some(DataFile { path, inside, here: root.join(DATA_FOLDER).join(inside), is_in_set: false })
     }
 
     /// Returns the run's checkpoint, if it outlasts the run. A whole data set does not count, since
