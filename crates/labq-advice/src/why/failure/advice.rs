@@ -48,7 +48,9 @@ pub fn cause(
             }
         }
         "no-gpu" if gpu.is_none() => {
-            advice = format!("{}, on a target that has GPUs", how_to_set("gpus", 1));
+            let ask = format!("{}, on a target that has GPUs", how_to_set("gpus", 1));
+            let lacks_cuda = evidence.contains("not compiled with CUDA");
+            advice = if lacks_cuda { format!("{advice}; and {ask}") } else { ask };
         }
         "no-network" if attempt.is_on_cluster => {
             advice = "a cluster's compute nodes often have no internet: download in the job's \
