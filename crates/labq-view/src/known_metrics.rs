@@ -39,6 +39,14 @@ const ALTERING: &str = "
     std stdev stddev sd var variance sem spread num n count grad gradient target
     false wrong mixed attack forget until to vs over";
 
+/// The words of the metrics that trainers report about their own progress, and not about the model.
+const BOOKKEEPING: &str = "runtime second flos lr learning grad";
+
+/// Whether a metric is such as `eval_runtime` or `learning_rate`.
+pub fn is_bookkeeping(metric: &str) -> bool {
+    words(metric).iter().any(|word| is_among(word, BOOKKEEPING))
+}
+
 /// Returns the direction of a well-known metric. Any other name has none, and nor has an ambiguous
 /// one.
 pub fn goal(metric: &str) -> Option<Goal> {

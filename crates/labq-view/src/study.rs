@@ -75,6 +75,13 @@ impl Study {
         self.runs().flat_map(|run| run.curves.keys()).map(String::as_str).collect()
     }
 
+    /// Returns the same names in the order in which to show them: a trainer's bookkeeping comes last.
+    pub fn metrics_in_order(&self) -> Vec<&str> {
+        let mut metrics = Vec::from_iter(self.metrics());
+        metrics.sort_by_key(|metric| known_metrics::is_bookkeeping(metric));
+        metrics
+    }
+
     /// Returns a metric's direction, if that is declared or well known.
     pub fn goal(&self, metric: &str) -> Option<Goal> {
         self.goals.get(metric).copied().or_else(|| known_metrics::goal(metric))

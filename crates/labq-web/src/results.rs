@@ -92,7 +92,7 @@ pub fn outline(study: &Study) -> Json {
     let columns: Vec<&str> = varying.iter().copied().filter(has_column).collect();
     let has_choice = columns.len() > 1 && study.configurations.len() > 1;
     let poolings = if has_choice { columns } else { Vec::new() };
-    let metrics = study.metrics();
+    let metrics = study.metrics_in_order();
     let goals: BTreeMap<&str, Goal> =
         metrics.iter().filter_map(|&metric| Some((metric, study.goal(metric)?))).collect();
     json!({

@@ -262,10 +262,10 @@ impl Args {
 
 /// Returns the metrics of each table that a job gets. By default, each metric has a table.
 fn tables_of<'a>(study: &'a Study, asked: &'a [Vec<String>]) -> Vec<Vec<&'a str>> {
-    let known = study.metrics();
     if asked.is_empty() {
-        return known.into_iter().map(|metric| vec![metric]).collect();
+        return study.metrics_in_order().into_iter().map(|metric| vec![metric]).collect();
     }
+    let known = study.metrics();
     let own = |table: &'a Vec<String>| {
         table.iter().map(String::as_str).filter(|it| known.contains(it)).collect()
     };

@@ -192,8 +192,8 @@ impl Poll {
 }
 
 fn chart(study: &Study, focus: &Focus) -> Option<Chart> {
-    let metrics = study.metrics();
-    let metric = *metrics.iter().nth(focus.metric.checked_rem(metrics.len())?)?;
+    let metrics = study.metrics_in_order();
+    let metric = *metrics.get(focus.metric.checked_rem(metrics.len())?)?;
     let goal = study.goal(metric);
     let mut lines: Vec<(Line, u32)> = Vec::new();
     if focus.shows_whole_job {
