@@ -1,6 +1,7 @@
 import fcntl
 import json
 import os
+import shutil
 import stat
 import subprocess
 import tempfile
@@ -73,6 +74,9 @@ def lab(binary, tmp_path):
         config.write_text("[targets.local]\nmax_full = 100\n")
         yield lab
         lab.kill_everything()
+    # pytest keeps each test's folder, and the copies of labq in them would fill a disk.
+    for copies in tmp_path.glob("labq-home/hosts/*/bin"):
+        shutil.rmtree(copies)
 
 
 @pytest.fixture
