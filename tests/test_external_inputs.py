@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from harness import GATED
@@ -42,6 +44,18 @@ def test_a_path_that_the_code_or_a_parameter_spells_out_is_data(lab):
     lab.labq("accept")
     assert stale(lab) == {}
     (home / "scans").rename(home / "unmounted")
+    assert stale(lab) == {}
+
+
+@pytest.mark.parametrize("named", ["{folder}", "$DATA_DIR"])
+def test_data_in_a_temporary_folder_counts(lab, named):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        put(labels := Path(folder, "labels.csv"), "1")
+        lab.env.update(DATA_DIR=folder)
+        lab.labq("run", "--name", "a", "--", f"ls {named.format(folder=folder)}")
+        assert stale(lab) == {}
+        put(labels, "2")
+        assert stale(lab) == {"a.1.0": "data"}
     assert stale(lab) == {}
 
 

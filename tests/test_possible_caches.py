@@ -1,5 +1,7 @@
 """After a change, labq asks about a file that may be the cache of a stale run."""
 
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -126,6 +128,38 @@ def test_a_librarys_cache_of_the_samples_type_in_a_folder_of_its_own(lab, option
 
 
 @after_a_change
+@pytest.mark.parametrize(
+    ("sample", "cache"),
+    [("{}.npy", "mean.npy"), ("part{}.txt", "vocab.txt"), ("cat{}.png", "cat1_small.png")],
+)
+def test_a_librarys_cache_of_the_samples_type_beside_them(lab, sample, cache, options):
+    for number in range(6):
+        lab.write(f"set/{sample.format(number)}", "1")
+    (library := lab.folder / "library.sh").write_text(library_with(cache))
+    describe_library(lab, library, "{data.s}", "data.s.path = 'set'")
+    lab.labq("run", "-p", "n=1")
+    change_rate(lab)
+    assert_asked_about(lab, lab.root / "set" / cache, *options)
+
+
+@after_a_change
+@pytest.mark.parametrize("folder", [".cache/memo", ".memo"])
+def test_a_cache_in_an_installed_librarys_own_folder(lab, folder, options):
+    venv = lab.folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    (packages,) = venv.glob("lib/*/site-packages")
+    (record := packages / "memo-1.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: memo\nVersion: 1.0\n")
+    (cache := lab.folder / "home" / folder / "v1/features.npy").parent.mkdir(parents=True)
+    (packages / "memo.py").write_text(caching_at(repr(str(cache))).replace('"0.01"', "sys.rate"))
+    lab.write("train.py", "import sys\nsys.rate = '0.01'\nimport memo")
+    lab.describe(f"env.venv = '{venv}'\njobs.train.command = 'python train.py {{n}}'")
+    lab.labq("run", "-p", "n=1")
+    lab.write("train.py", "import sys\nsys.rate = '1e-6'\nimport memo")
+    assert_asked_about(lab, cache, *options)
+
+
+@after_a_change
 @pytest.mark.parametrize("user", ["ssh with a drive"], indirect=True)
 def test_a_cache_in_a_hosts_copy_of_a_data_set_is_surely_the_runs(bed, user, options):  # noqa: F811
     user.write("coco/labels.txt", "1")
@@ -206,15 +240,19 @@ def test_a_report_that_the_job_only_writes_hinders_nothing(lab):
     assert (lab.folder / "home/reports/val_results.json").read_text() == "2"
 
 
-def test_a_large_folder_that_grows_during_one_run_is_still_an_input(lab):
+@pytest.mark.parametrize("name", ["50.txt", "vocab.txt"])
+def test_a_large_folder_that_grows_during_one_run_is_still_an_input(lab, name):
     (scans := lab.folder / "home/scans").mkdir()
     for number in range(50):
         (scans / f"{number}.txt").write_text("1")
     lab.describe(f"jobs.a.command = '''ls ~/scans; {GATED} # {{n}}'''")
     lab.labq("run", "-p", "n=1", "--detach")
     lab.started(1)
-    (scans / "new.txt").write_text("1")
+    (scans / name).write_text("1")
     lab.open_gate()
     lab.labq("wait")
+    if name == "vocab.txt":
+        assert name in lab.refusal("run", "-p", "n=2")
+        (scans / name).touch()
     lab.labq("run", "-p", "n=2")
     assert "1 with other data" in lab.labq("status").stdout

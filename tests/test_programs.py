@@ -1,6 +1,7 @@
 """Real Lightning, Hugging Face and Hydra programs, unedited, in the field tier."""
 
 import json
+import shutil
 
 import harness
 import pytest
@@ -104,3 +105,29 @@ def test_real_tensorboard_on_a_compute_node_reaches_the_laptop(bed, field):
     bed.open_gate()
     alice.labq("wait")
     assert forward.wait(harness.PATIENCE) == 0 and alice.states() == ["done"]
+
+
+MAPPING = """
+import os, datasets, steps
+rows = datasets.Dataset.{source}
+open(os.environ["LABQ_OUT"] + "/seen", "w").write(str(rows[0]["x"]))
+"""
+STEPS = "def scale(row): return {'x': 2}\ndef generate(): yield {'x': 2}\n"
+
+
+@pytest.mark.parametrize(
+    "source", ["from_csv('a.csv').map(steps.scale)", "from_generator(steps.generate)"]
+)
+def test_what_datasets_has_computed_with_an_old_function_reaches_no_new_run(lab, field, source):
+    lab.env.update(field)
+    (table := lab.folder / "home/a.csv").write_text("x\n1\n")
+    lab.write("a.py", MAPPING.format(source=source.replace("a.csv", str(table))))
+    lab.write("steps.py", STEPS)
+    lab.describe("jobs.a.command = 'python a.py'")
+    lab.labq("run")
+    lab.write("steps.py", STEPS.replace("2", "30"))
+    said = lab.refusal("run", "--rerun", "stale")
+    (cache,) = (path for path in lab.folder.rglob("*.arrow") if str(path) in said)
+    shutil.rmtree(cache.parent)
+    lab.labq("run", "--rerun", "stale")
+    assert lab.saved("a.1.0", "seen") == "30"

@@ -1,7 +1,8 @@
 //! Files that a run reads where they lie on its own machine, and that labq did not put there.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,11 +17,37 @@ pub struct ExternalInput {
     pub kind: ExternalKind,
     pub host: String,
     pub path: PathBuf,
+    /// The files in the folder that are meant, if not all are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<FileGroup>,
     /// The hashes at the start of the run, if there were any files.
     pub hashes: Option<ExternalHashes>,
     /// What happened to it while the run was going.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub write: Option<Write>,
+}
+
+/// The files of one type at one depth in a folder, such as `*/*.jpg`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileGroup {
+    /// It is 1 for the files that lie right in the folder.
+    pub depth: usize,
+    pub extension: Option<String>,
+}
+
+impl FileGroup {
+    /// Returns the group of a file, given by its path from the folder.
+    pub fn of(file: &Path) -> Self {
+        let extension = file.extension().map(|it| it.to_string_lossy().into_owned());
+        Self { depth: file.iter().count(), extension }
+    }
+}
+
+impl fmt::Display for FileGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", vec!["*"; self.depth].join("/"))?;
+        self.extension.iter().try_for_each(|extension| write!(f, ".{extension}"))
+    }
 }
 
 /// A sign that a path is an output. The weakest comes first.

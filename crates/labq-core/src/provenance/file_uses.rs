@@ -16,6 +16,12 @@ const OVERWRITING_CALLS: [&str; 8] = [
     "write.csv(",
     "CSVLogger(",
 ];
+/// The starts of the words in the names of calls that read a file, as in `read_csv` and `loadtxt`.
+const READING_WORDS: [&str; 4] = ["genfromtxt", "imread", "load", "read"];
+/// The commands that only read the files that they are given.
+const READING_COMMANDS: [&str; 7] = ["awk", "cat", "cut", "grep", "head", "tail", "wc"];
+/// The parts of a call of `open` that may let it write.
+const WRITING_MODES: [&str; 7] = ["'w", "\"w", "'x", "\"x", "+'", "+\"", "mode"];
 /// The calls that only mention a path.
 const MENTIONING_CALLS: [&str; 7] =
     ["print(", "echo ", ".info(", ".debug(", ".warning(", ".mkdir(", "makedirs("];
@@ -30,14 +36,23 @@ const LONGEST_STATEMENT: usize = 30;
 pub struct FileUses {
     pub overwrites: bool,
     pub appends: bool,
-    /// Whether a statement does anything else with it, and so may read it.
-    pub may_read: bool,
+    reads: bool,
+    /// Whether a statement does anything else with it, and so may read it or write it.
+    is_unclear: bool,
 }
 
 impl FileUses {
+    pub fn may_read(self) -> bool {
+        self.reads || self.is_unclear
+    }
+
+    pub fn only_reads(self) -> bool {
+        self == Self { reads: true, ..Self::default() }
+    }
+
     /// Whether nothing of what the file held before can last.
     pub fn only_overwrites(self) -> bool {
-        self.overwrites && !self.appends && !self.may_read
+        self.overwrites && !self.appends && !self.may_read()
     }
 
     /// Adds the uses in the text of a program, or else of a shell script.
@@ -65,12 +80,32 @@ impl FileUses {
             } else if (is_program && has_any(&OVERWRITING_CALLS)) || (!is_program && redirects(">"))
             {
                 self.overwrites = true;
-                self.may_read |= has_any(&["read_", "load(", "exists", "is_file", "isfile"]);
-            } else {
-                self.may_read |= !is_holder && !has_any(&MENTIONING_CALLS);
+                self.reads |= has_any(&["read_", "load(", "exists", "is_file", "isfile"]);
+            } else if !is_holder && !has_any(&MENTIONING_CALLS) {
+                let reads =
+                    if is_program { calls_reader(statement) } else { runs_reader(statement) };
+                if reads || (!is_program && redirects("<")) {
+                    self.reads = true;
+                } else {
+                    self.is_unclear = true;
+                }
             }
         }
     }
+}
+
+/// Whether a statement of a program has a call that reads a file.
+fn calls_reader(statement: &str) -> bool {
+    let calls = statement.split('(').rev().skip(1).filter_map(|before| words(before).last());
+    calls.flat_map(|call| call.split('_')).any(|word| {
+        READING_WORDS.iter().any(|start| word.starts_with(start))
+            || (word == "open" && !WRITING_MODES.iter().any(|mode| statement.contains(mode)))
+    })
+}
+
+/// Whether a statement of a shell script is a command that reads files.
+fn runs_reader(statement: &str) -> bool {
+    statement.split_whitespace().next().is_some_and(|it| READING_COMMANDS.contains(&it))
 }
 
 /// Splits a text into statements. In a program, one goes on until its brackets are closed.
@@ -134,4 +169,19 @@ fn a_file_is_followed_through_one_variable() {
     assert_eq!(uses("write_log('a.csv', row)", true), unclear);
     assert_eq!(uses("F=data/a.csv; [ -e $F ] || prepare > $F", false), unclear);
     assert_eq!(uses("echo x > a.csv; echo 1 >> a.csv", false), appended);
+}
+
+#[test]
+fn a_file_is_only_read_if_every_statement_shows_that() {
+    let only_reads = |text: &str, is_program| {
+        let mut uses = FileUses::default();
+        uses.add("a.csv", text, is_program);
+        uses.only_reads()
+    };
+    assert!(only_reads("path = '/d/a.csv'\nprint(path)\nrows = pd.read_csv(path)", true));
+    assert!(only_reads("for line in open('a.csv'): pass", true));
+    assert!(only_reads("cat a.csv >> all; sort < a.csv", false));
+    assert!(!only_reads("open('a.csv', 'r+').read", true));
+    assert!(!only_reads("download(url, 'a.csv')\nnp.loadtxt('a.csv')", true));
+    assert!(!only_reads("sed -i 1d a.csv; cat a.csv", false));
 }

@@ -1,5 +1,6 @@
 //! The command and the programs of one job, and what their text says about the files that it uses.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +32,8 @@ const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
 pub struct JobText {
     command: String,
     files: Vec<(PathBuf, String)>,
+    mentioned: OnceCell<Mentions>,
+    written: OnceCell<Mentions>,
 }
 
 impl JobText {
@@ -50,7 +53,7 @@ impl JobText {
                 reached = std::mem::take(&mut programs);
             }
             if reached.is_empty() {
-                return Self { command, files };
+                return Self { command, files, ..Self::default() };
             }
             for path in reached {
                 let text = read(&path).unwrap_or_default();
@@ -73,18 +76,24 @@ impl JobText {
     }
 
     /// Returns all paths that the job mentions.
-    pub fn mentions(&self) -> Mentions {
-        let mut mentions = Mentions::default();
-        mentions.add_command(&self.command);
-        for (path, text) in &self.files {
-            mentions.add_file(path, text);
-        }
-        mentions
+    pub fn mentioned(&self) -> &Mentions {
+        self.mentioned.get_or_init(|| {
+            let mut mentions = Mentions::default();
+            mentions.add_command(&self.command);
+            for (path, text) in &self.files {
+                mentions.add_file(path, text);
+            }
+            mentions
+        })
     }
 
     /// Returns the paths that the job writes to, in the statement that names them or through one
     /// variable.
-    pub fn written(&self) -> Mentions {
+    pub fn written(&self) -> &Mentions {
+        self.written.get_or_init(|| self.find_written())
+    }
+
+    fn find_written(&self) -> Mentions {
         let mut mentions = Mentions::default();
         let scripts = self.files.iter().filter(|(path, _)| !needs_quotes(path));
         for text in scripts.map(|(_, text)| text).chain([&self.command]) {
@@ -113,12 +122,23 @@ impl JobText {
         mentions
     }
 
-    /// Returns what the job visibly does with the files of this name.
-    pub fn uses_of(&self, file_name: &str) -> FileUses {
-        let files = self.files.iter().map(|(path, text)| (text.as_str(), needs_quotes(path)));
+    /// Returns what the job visibly does with the files that have this one's name.
+    pub fn uses_of(&self, path: &Path) -> FileUses {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mut uses = FileUses::default();
-        for (text, is_program) in files.chain([(self.command.as_str(), false)]) {
-            uses.add(file_name, text, is_program);
+        for (path, text) in &self.files {
+            uses.add(&name, text, needs_quotes(path));
+        }
+        uses.add(&name, &self.command, false);
+        uses
+    }
+
+    /// Returns what the programs visibly do with the value of an option, as `args.labels`.
+    pub fn uses_of_option(&self, option: &str) -> FileUses {
+        let attribute = format!(".{}", option.replace('-', "_"));
+        let mut uses = FileUses::default();
+        for (_, text) in self.files.iter().filter(|(path, _)| needs_quotes(path)) {
+            uses.add(&attribute, text, true);
         }
         uses
     }
@@ -163,9 +183,9 @@ torch.save(table, f"data/{split}_features.pt")
 
     #[test]
     fn a_file_that_is_only_read_is_not_written() {
-        let written = text_of("python train.py data/in.txt > data/log.txt").written();
+        let text = text_of("python train.py data/in.txt > data/log.txt");
         let names = ["train.pkl", "val.csv", "a_features.pt", "in.txt", "log.txt"];
-        let is_written = names.map(|name| written.spells_out(&Path::new("data").join(name)));
+        let is_written = names.map(|name| text.written().spells_out(&Path::new("data").join(name)));
         assert_eq!(is_written, [true, false, true, false, true]);
     }
 }

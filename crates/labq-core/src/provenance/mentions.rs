@@ -45,13 +45,6 @@ pub(super) fn needs_quotes(path: &Path) -> bool {
     !is_document(path) && !UNQUOTED_EXTENSIONS.contains(&extension_of(name_of(path)))
 }
 
-/// Whether a path has a word with which programs name what they can work out again, as in
-/// `labels.cache` or `cache-3f1a.arrow`.
-pub fn is_cache(path: &Path) -> bool {
-    let text = path.to_string_lossy().to_lowercase();
-    text.split(|c: char| !c.is_alphabetic()).any(|word| ["cache", "cached"].contains(&word))
-}
-
 /// The paths that some commands and files mention.
 #[derive(Debug, Clone, Default)]
 pub struct Mentions {

@@ -1,11 +1,13 @@
 //! What a result was made from, apart from its parameters.
 
 mod external;
+mod file_kinds;
 mod file_uses;
 mod job_text;
 mod joined_paths;
 mod mentions;
 mod references;
+mod series;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -23,11 +25,13 @@ use crate::run::RunId;
 use crate::shared::Shared;
 use crate::short_hash;
 use crate::value::{Params, Value};
-pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, Write};
+pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, FileGroup, Write};
+pub use file_kinds::{has_extension, is_archive, is_cache, is_log, is_model};
 pub use file_uses::FileUses;
 pub use job_text::JobText;
-pub use mentions::{Mentions, is_cache, is_document};
+pub use mentions::{Mentions, is_document};
 pub use references::References;
+pub use series::Series;
 
 /// This variable only steers labq's own check, so it is no part of an environment.
 const TORCH_SWITCH: &str = "LABQ_TORCH";

@@ -3,20 +3,18 @@
 //! Such a run reads the live data, which may change after the submission. Other machines have
 //! copies, which no push changes while their runs are unfinished.
 
-use std::cell::OnceCell;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints};
 use labq_core::job::TRIAL_PREFIX;
-use labq_core::provenance::{JobText, Mentions, entry_text};
 use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::HashBudget;
-use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::data::DataListing;
-use labq_store::fingerprints::outputs::{JobFiles, Outputs, judge_run};
+use labq_store::fingerprints::outputs::{Outputs, judge_run};
 use labq_store::{Result, Store};
+
+use super::programs::Programs;
 
 /// Up to this many files are listed before and after each run.
 const FEW_FILES: usize = 100;
@@ -31,45 +29,6 @@ pub struct DataWatch {
     pub job: String,
     programs: Programs,
     sources: Vec<Source>,
-}
-
-/// The text of a job, which is read only if its data changes under a run.
-#[derive(Debug)]
-struct Programs {
-    store: Store,
-    command: String,
-    /// The id of the list of the code's files.
-    code: Option<String>,
-    read: OnceCell<(JobText, Mentions)>,
-}
-
-impl Programs {
-    fn read(&self) -> &(JobText, Mentions) {
-        self.read.get_or_init(|| {
-            let code = self.code.as_ref().and_then(|id| CodeFiles::load(&self.store, id));
-            let text = code.unwrap_or_default().text_of(&self.store, self.command.clone());
-            let mentions = text.mentions();
-            (text, mentions)
-        })
-    }
-}
-
-impl JobFiles for Programs {
-    fn appends_to(&self, file: &Path) -> bool {
-        self.read().0.uses_of(&file.file_name().unwrap_or_default().to_string_lossy()).appends
-    }
-
-    fn names(&self, file: &Path) -> bool {
-        self.read().1.has_name_of(file)
-    }
-
-    fn spells_out(&self, file: &Path) -> bool {
-        self.read().1.spells_out(file)
-    }
-
-    fn finds(&self, file: &Path) -> bool {
-        self.read().1.finds(file)
-    }
 }
 
 /// One source of the job's data, with its listings.
@@ -150,12 +109,7 @@ impl DataWatch {
                 });
             }
         }
-        let programs = Programs {
-            store: store.clone(),
-            command: entry_text(attempt.job),
-            code: attempt.fingerprints.code.as_ref().map(|code| code.files.clone()),
-            read: OnceCell::new(),
-        };
+        let programs = Programs::of(attempt);
         Self { store: store.clone(), job: attempt.job.name.clone(), programs, sources }
     }
 

@@ -14,15 +14,17 @@ use labq_store::Store;
 use labq_store::environments::is_environment;
 use labq_store::fingerprints::external::ExternalListing;
 
+use super::folder_parts::{ChangedFolder, is_only_read, write_between};
 use super::possible_caches::{self, PossibleCaches};
-use super::scratch::{self, ScratchFolders, is_shared, is_temporary};
+use super::programs::Programs;
+use super::scratch::{self, ScratchFolders, is_shared};
 use crate::environment::Environment;
 use crate::machine;
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
-/// A folder that a run writes to may hold inputs too. With more entries than this, it holds outputs.
-const FEW_ENTRIES: usize = 32;
+/// The most matches of one pattern that a run's record lists.
+const MOST_MATCHES: usize = 32;
 /// The most paths that a run's record lists as possible caches.
 const MOST_POSSIBLE: usize = 200;
 /// How the name of a path begins that a pattern has found.
@@ -33,6 +35,9 @@ const SCRATCH: &str = "the scratch file ";
 pub struct ExternalWatch {
     store: Store,
     host: String,
+    programs: Programs,
+    /// The words of the current run's command, and the name and the value of each parameter.
+    arguments: Vec<String>,
     /// The inputs that every run of the job has, by name.
     common: BTreeMap<String, (PathBuf, ExternalKind)>,
     scratch_folders: ScratchFolders,
@@ -40,7 +45,7 @@ pub struct ExternalWatch {
     /// The current run's patterns in scratch folders, each with the paths that it matched before.
     patterns: Vec<(PathBuf, BTreeSet<PathBuf>)>,
     caches_of_run: PossibleCaches,
-    /// The possible caches of the packages whose source counts as the job's code.
+    /// The possible caches of the packages that the job imports.
     caches_of_packages: PossibleCaches,
     run_began: SystemTime,
     /// The inputs of the current run.
@@ -100,6 +105,8 @@ impl ExternalWatch {
         Self {
             store: local_dir.clone(),
             host: submission.owner.host.clone(),
+            programs: Programs::of(attempt),
+            arguments: Vec::new(),
             common,
             scratch_folders,
             listed: BTreeMap::new(),
@@ -124,12 +131,18 @@ impl ExternalWatch {
                 of_command.add_command(&text);
             }
         }
-        for text in job.command().iter() {
-            of_command.add_command(&template::fill(text, value));
+        self.arguments.clear();
+        for text in job.command().iter().map(|text| template::fill(text, value)) {
+            of_command.add_command(&text);
+            let words = text
+                .split(|c: char| c.is_whitespace() || "=\"';&|".contains(c))
+                .filter(|word| !word.is_empty());
+            self.arguments.extend(words.map(|word| word.trim_start_matches('-').to_owned()));
         }
         // A Python job and `{options}` get the parameters without a placeholder for each.
-        for value in run.params.iter().filter_map(|(name, _)| value(name)) {
+        for (name, value) in run.params.iter().filter_map(|(name, _)| Some((name, value(name)?))) {
             of_command.add_path(&value);
+            self.arguments.extend([name.to_owned(), value]);
         }
         let mut inputs = self.common.clone();
         inputs.extend(named_paths(attempt, of_command.paths.iter().map(String::as_str)));
@@ -137,7 +150,7 @@ impl ExternalWatch {
         for pattern in attempt.references.patterns.union(&of_command.patterns) {
             let Some(pattern) = scratch_folders.expand(pattern) else { continue };
             let found = scratch::matches(&pattern);
-            let own = found.iter().filter(|path| may_be_own(attempt, path)).take(FEW_ENTRIES);
+            let own = found.iter().filter(|path| may_be_own(attempt, path)).take(MOST_MATCHES);
             inputs.extend(own.map(|it| (scratch_name(it), (it.clone(), ExternalKind::Path))));
             self.patterns.push((pattern, found.into_iter().collect()));
         }
@@ -159,19 +172,25 @@ impl ExternalWatch {
         self.add(name, path, ExternalKind::Package);
     }
 
+    pub fn add_library_caches(&mut self, patterns: Vec<PathBuf>) {
+        self.caches_of_packages.extend(patterns);
+    }
+
     fn add(&mut self, name: String, path: PathBuf, kind: ExternalKind) {
         if self.listed.get(&path).is_none_or(|listed| listed.kept_until <= Instant::now()) {
             self.listed.insert(path.clone(), Listed::take(&self.store, &name, &path, kind));
         }
         let hashes = self.listed.get(&path).and_then(|listed| listed.hashes.clone());
         let host = self.host.clone();
-        self.current.insert(name, ExternalInput { kind, host, path, hashes, write: None });
+        self.current
+            .insert(name, ExternalInput { kind, host, path, group: None, hashes, write: None });
     }
 
     /// Returns the run's inputs. Only a run tells whether a path in its code is read or written.
     pub fn after_run(&mut self, attempt: &Attempt<'_>) -> ExternalInputs {
         let mut inputs = std::mem::take(&mut self.current);
         let (mut entries, mut among_inputs) = (ExternalInputs::new(), Vec::new());
+        let mut changed = Vec::new();
         let may_be_written = |kind| matches!(kind, ExternalKind::Path | ExternalKind::Dataset);
         for (name, input) in inputs.iter_mut().filter(|(_, it)| may_be_written(it.kind)) {
             let Some(before) = self.listed.get(&input.path) else { continue };
@@ -181,13 +200,23 @@ impl ExternalWatch {
             } else {
                 input.write = write_between(&before.listing, &after, &self.store);
             }
+            if input.write.is_some() {
+                changed.push(input.path.clone());
+            }
             if input.write.is_some() && !is_scratch(name, input.kind) {
-                entries.extend(self.entries_of(name, input, &before.listing, &after));
+                let (text, store) = (self.programs.text(), &self.store);
+                let folder =
+                    ChangedFolder { input, before: &before.listing, after: &after, text, store };
+                if folder.has_only_grown() || self.only_reads(name, input) {
+                    input.write = None;
+                } else {
+                    let parts = folder.parts().into_iter();
+                    entries.extend(parts.map(|(part, input)| (format!("{name}/{part}"), input)));
+                }
             }
             among_inputs.extend(after.caches);
         }
-        self.listed
-            .retain(|path, _| inputs.values().all(|it| it.path != *path || it.write.is_none()));
+        self.listed.retain(|path, _| !changed.contains(path));
         entries.extend(self.possible_caches(attempt, &among_inputs));
         entries.extend(inputs);
         entries.extend(self.new_scratch_files(attempt));
@@ -201,7 +230,7 @@ impl ExternalWatch {
             scratch::matches(pattern)
                 .into_iter()
                 .filter(|it| !before.contains(it))
-                .take(FEW_ENTRIES)
+                .take(MOST_MATCHES)
         });
         self.scratch_inputs(new.filter(|path| may_be_own(attempt, path)), Write::Created)
     }
@@ -219,43 +248,29 @@ impl ExternalWatch {
     fn scratch_inputs(&self, paths: impl Iterator<Item = PathBuf>, write: Write) -> ExternalInputs {
         let input = |path: PathBuf| {
             let (kind, host, write) = (ExternalKind::Path, self.host.clone(), Some(write));
-            (scratch_name(&path), ExternalInput { kind, host, path, hashes: None, write })
+            (
+                scratch_name(&path),
+                ExternalInput { kind, host, path, group: None, hashes: None, write },
+            )
         };
         paths.map(input).collect()
     }
 
-    /// Returns each entry of a folder that a run has written to, as an input of its own.
-    fn entries_of(
-        &self,
-        name: &str,
-        folder: &ExternalInput,
-        before: &ExternalListing,
-        after: &ExternalListing,
-    ) -> ExternalInputs {
-        let names: BTreeSet<&Path> = before.top_entries().chain(after.top_entries()).collect();
-        if names.len() > FEW_ENTRIES {
-            return ExternalInputs::new();
-        }
-        let input = |entry: &Path| {
-            let (before, after) = (before.below(entry), after.below(entry));
-            let write = write_between(&before, &after, &self.store);
-            let hashes = if write.is_none() { after.hashes(&self.store) } else { None };
-            let path = folder.path.join(entry);
-            (
-                format!("{name}/{}", entry.display()),
-                ExternalInput { path, hashes, write, ..folder.clone() },
-            )
-        };
-        names.into_iter().map(input).collect()
+    /// Whether the job only reads a file that it has under this name, or gets through an option.
+    fn only_reads(&self, name: &str, input: &ExternalInput) -> bool {
+        let text = self.programs.text();
+        let mut options = self.arguments.windows(2).filter(|pair| pair[1] == name);
+        input.write == Some(Write::Changed)
+            && input.path.is_file()
+            && (is_only_read(&input.path, text)
+                || options.any(|pair| text.uses_of_option(&pair[0]).only_reads()))
     }
 }
 
-/// Whether a path that a job names is a cache or a temporary file. It is then no input, and is
-/// watched only so that a later run does not find what this one wrote there.
+/// Whether a path is a cache, or a pattern has found it among other programs' files. It is then no
+/// input, and is watched only so that a later run does not find what this one wrote there.
 fn is_scratch(written: &str, kind: ExternalKind) -> bool {
-    let path = Path::new(written);
-    kind == ExternalKind::Path
-        && (written.starts_with(SCRATCH) || is_cache(path) || is_temporary(path))
+    kind == ExternalKind::Path && (written.starts_with(SCRATCH) || is_cache(written.as_ref()))
 }
 
 fn scratch_name(path: &Path) -> String {
@@ -265,22 +280,6 @@ fn scratch_name(path: &Path) -> String {
 /// Whether a variable says where programs, libraries or their caches are, and not where data is.
 fn names_tools(variable: &str) -> bool {
     ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"].contains(&variable) || variable.ends_with("_HOME")
-}
-
-/// Returns what has been written between two listings of a path. A touch is no write.
-fn write_between(
-    before: &ExternalListing,
-    after: &ExternalListing,
-    store: &Store,
-) -> Option<Write> {
-    if before.id() == after.id() {
-        None
-    } else if before.is_empty() {
-        Some(Write::Created)
-    } else {
-        let is_same = before.known_hashes(store).is_some_and(|it| Some(it) == after.hashes(store));
-        if is_same { None } else { Some(Write::Changed) }
-    }
 }
 
 /// Returns those of some paths that may be data, and that labq knows in no other way.

@@ -15,9 +15,9 @@ use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
 use labq_store::{Result, receipts};
 
-use super::Inbox;
 use super::external_watch::ExternalWatch;
 use super::preload::Forker;
+use super::{Inbox, library_caches};
 use crate::data::{DataResolver, ResolvedData};
 use crate::job_env::{JobEnv, JobPaths};
 use crate::{activation, python, subprocess};
@@ -129,7 +129,10 @@ impl JobContext {
             subprocess::run_capturing(command, LISTING_TIMEOUT).ok()
         });
         let output = listed.map(|(_, output, _)| output).unwrap_or_default();
-        self.packages = Some(python::read_packages(&output));
+        let packages = self.packages.insert(python::read_packages(&output));
+        let environment = &self.job_env.environment;
+        let caches = library_caches::patterns(packages, attempt.references, environment);
+        self.external_watch.add_library_caches(caches);
         let folders = python::read_package_folders(&output).filter(|f| !f.starts_with(&self.work));
         self.package_folders = folders.map(|folder| (folder.into(), modified(folder))).collect();
         let own_folders = [self.work.clone(), attempt.host_submission.local_dir.state()];

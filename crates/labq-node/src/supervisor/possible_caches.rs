@@ -47,6 +47,10 @@ impl PossibleCaches {
         self.add_vague(&[text], folders);
     }
 
+    pub fn extend(&mut self, patterns: Vec<PathBuf>) {
+        self.0.extend(patterns);
+    }
+
     /// Returns this user's paths that may have been written to since a time.
     pub fn since(&self, began: SystemTime) -> impl Iterator<Item = PathBuf> {
         self.0.iter().flat_map(move |pattern| written_since(pattern, began))

@@ -53,11 +53,13 @@ impl ScratchFolders {
     }
 
     /// Takes a variable if it names a scratch folder, and says whether it does. A temporary folder
-    /// that is called a cache does not, since all of it is the job's.
+    /// that is called a cache or data does not, since all of it is the job's.
     pub fn offer(&mut self, name: &str, value: &str) -> bool {
-        let is_called_cache = is_cache(name.as_ref()) || is_cache(value.as_ref());
+        let is_jobs = is_cache(name.as_ref())
+            || is_cache(value.as_ref())
+            || name.to_lowercase().contains("data");
         let is_scratch = (is_of_system(name) && value.starts_with('/'))
-            || (is_temporary(value.as_ref()) && !is_called_cache);
+            || (is_temporary(value.as_ref()) && !is_jobs);
         if is_scratch {
             self.0.insert(name.to_owned(), value.to_owned());
         }
@@ -105,7 +107,7 @@ pub fn is_shared(written: &str) -> bool {
     is_everyones || (is_system && !is_temporary(path))
 }
 
-pub fn is_temporary(path: &Path) -> bool {
+fn is_temporary(path: &Path) -> bool {
     TEMPORARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 

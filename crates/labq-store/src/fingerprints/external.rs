@@ -1,11 +1,11 @@
 //! Hashes files outside the project, at a cost that is bounded however many and large they are.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use labq_core::provenance::{ExternalHashes, ExternalKind, is_cache, is_document};
+use labq_core::provenance::{ExternalHashes, ExternalKind, FileGroup, is_cache, is_document};
 use labq_core::short_hash;
 
 use super::data::{Stamp, is_data, known_content, note_content};
@@ -15,6 +15,8 @@ use crate::{Store, files};
 /// The most entries that are listed, nearest to the top first. A folder whose entries do not fit
 /// is known by its modification time, which changes when an entry is added, removed or replaced.
 const MOST_ENTRIES: usize = 5_000;
+/// The most entries that are looked at in search of a group's files.
+const MOST_SEARCHED: usize = 50_000;
 
 /// The files and the unlisted folders at a path, at one time.
 #[derive(Debug)]
@@ -60,6 +62,32 @@ impl ExternalListing {
         Self { root: root.to_owned(), entries, caches }
     }
 
+    /// Lists the first files of a group. What else the folder holds has no effect on the listing.
+    pub fn of_group(root: &Path, group: &FileGroup) -> Self {
+        let (mut entries, mut searched) = (Vec::new(), 0);
+        let mut pending = VecDeque::from([PathBuf::new()]);
+        while let Some(folder) = pending.pop_front().filter(|_| entries.len() < MOST_ENTRIES) {
+            let listed = files::under(root, &folder).read_dir().into_iter().flatten().flatten();
+            let names = listed.take(MOST_SEARCHED + 1 - searched).map(|entry| entry.file_name());
+            let mut names: Vec<_> = names.collect();
+            searched += names.len();
+            if searched > MOST_SEARCHED {
+                break;
+            }
+            names.retain(|name| is_data(name) && !is_cache(name.as_ref()));
+            names.sort();
+            for path in names.iter().map(|name| folder.join(name)) {
+                if path.iter().count() < group.depth {
+                    pending.push_back(path);
+                } else if FileGroup::of(&path) == *group && entries.len() < MOST_ENTRIES {
+                    let found = root.join(&path).metadata().ok().filter(Metadata::is_file);
+                    entries.extend(found.map(|found| (path, found)));
+                }
+            }
+        }
+        Self { root: root.to_owned(), entries, caches: Vec::new() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -67,6 +95,22 @@ impl ExternalListing {
     /// Returns the names in the listed folder that lead to a file. A name may come more than once.
     pub fn top_entries(&self) -> impl Iterator<Item = &Path> {
         self.entries.iter().filter_map(|(path, _)| path.iter().next()).map(Path::new)
+    }
+
+    /// Returns the listed files by their paths in the folder, each with its stamp.
+    pub fn files(&self) -> BTreeMap<&Path, Stamp> {
+        let files = self.entries.iter().filter(|(_, found)| found.is_file());
+        files.map(|(path, found)| (path.as_path(), Stamp::of(found))).collect()
+    }
+
+    /// Returns the files that were added, changed or removed, as far as both listings reach.
+    pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> BTreeSet<&'a Path> {
+        let both = || self.entries.iter().chain(&earlier.entries);
+        let unlisted: HashSet<&Path> =
+            both().filter(|(_, found)| found.is_dir()).map(|(path, _)| path.as_path()).collect();
+        let (now, then) = (self.files(), earlier.files());
+        let changed = now.keys().chain(then.keys()).filter(|it| now.get(*it) != then.get(*it));
+        changed.copied().filter(|path| !path.ancestors().any(|it| unlisted.contains(it))).collect()
     }
 
     /// Returns the paths that an earlier listing lacks.
@@ -86,6 +130,12 @@ impl ExternalListing {
             entries: self.entries.iter().filter_map(inner).collect(),
             caches: Vec::new(),
         }
+    }
+
+    /// Returns the part of the listing that belongs to a group.
+    pub fn only(&self, group: &FileGroup) -> Self {
+        let entries = self.entries.iter().filter(|(path, _)| FileGroup::of(path) == *group);
+        Self { root: self.root.clone(), entries: entries.cloned().collect(), caches: Vec::new() }
     }
 
     /// Returns an id that changes with every write to what is listed.

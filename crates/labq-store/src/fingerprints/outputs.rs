@@ -16,7 +16,7 @@ use super::{Hashes, append_lines, folder, read_lines};
 use crate::{Store, files};
 
 /// A new file among this many of its type in one folder is one more sample, and not an output.
-const MANY_SAMPLES: usize = 5;
+pub const MANY_SAMPLES: usize = 5;
 
 /// What the text of a job says about the files in its data.
 pub trait JobFiles {

@@ -5,14 +5,13 @@
 
 use std::path::Path;
 
-use labq_core::provenance::{Mentions, Write};
+use labq_core::provenance::{JobText, Mentions, Write, is_archive, is_log, is_model};
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
 
-use super::history::{PastRun, config_name};
-use super::job_paths::JobPaths;
-use super::kinds::{is_archive, is_log, is_model, is_named_cache};
-use super::places::DataFile;
+use super::history::{self, PastRun, config_name};
+use super::kinds::is_named_cache;
+use super::places::FileInData;
 use super::samples::Samples;
 use crate::provenance::DATA_FOLDER;
 
@@ -39,7 +38,7 @@ pub struct OutsideRoot<'a> {
 pub struct Caches {
     outputs: Outputs,
     /// Each version of each job.
-    jobs: Vec<JobPaths>,
+    jobs: Vec<JobText>,
     samples: Samples,
 }
 
@@ -47,7 +46,8 @@ impl Caches {
     pub fn of<'r>(store: &Store, runs: impl Iterator<Item = &'r PastRun<'r>>) -> Self {
         let mut runs: Vec<&PastRun<'_>> = runs.collect();
         runs.dedup_by_key(|past| (past.number, &past.job.name));
-        let jobs = runs.iter().filter_map(|past| JobPaths::of(store, past.submission, past.job));
+        let jobs =
+            runs.iter().filter_map(|past| history::job_text(store, past.submission, past.job));
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
         let submitted = runs.iter().flat_map(|past| &past.submission.jobs);
         let data = submitted.flat_map(|job| job.fingerprints.data.values());
@@ -58,13 +58,13 @@ impl Caches {
     /// Whether the jobs only add to a file, as to a tally that all their runs share.
     fn is_only_appended_to(&self, path: &Path) -> bool {
         let uses = Vec::from_iter(self.jobs.iter().map(|job| job.uses_of(path)));
-        uses.iter().any(|it| it.appends) && !uses.iter().any(|it| it.may_read)
+        uses.iter().any(|it| it.appends) && !uses.iter().any(|it| it.may_read())
     }
 
     /// Whether a file is one more sample that the user has added to a data set.
-    pub fn is_sample(&self, file: &DataFile<'_>) -> bool {
-        let is_named = |job: &JobPaths| {
-            job.mentioned.has_name_of(file.inside) || spells_out(&job.written, file)
+    pub fn is_sample(&self, file: &FileInData<'_>) -> bool {
+        let is_named = |job: &JobText| {
+            job.mentioned().has_name_of(file.inside) || spells_out(job.written(), file)
         };
         file.is_in_set
             && self.samples.are_like(&file.here)
@@ -73,10 +73,15 @@ impl Caches {
             && file.here.exists()
     }
 
+    /// Whether a file is named after a sample beside it, as a smaller copy of a picture is.
+    pub fn is_made_from_sample(&self, file: &FileInData<'_>) -> bool {
+        self.samples.series.has_source_of(&file.here)
+    }
+
     /// Judges a file in the data, unless it is a sample.
-    pub fn owner_in_data(&self, file: &DataFile<'_>, is_harmless: bool) -> Owner {
-        let is_written = self.jobs.iter().any(|job| spells_out(&job.written, file));
-        let is_mentioned = self.jobs.iter().any(|job| spells_out(&job.mentioned, file));
+    pub fn owner_in_data(&self, file: &FileInData<'_>, is_harmless: bool) -> Owner {
+        let is_written = self.jobs.iter().any(|job| spells_out(job.written(), file));
+        let is_mentioned = self.jobs.iter().any(|job| spells_out(job.mentioned(), file));
         let is_runs = is_written || is_named_cache(file.inside);
         let is_here = file.here.exists();
         let seems_users = is_here && !self.outputs.has(&file.here);
@@ -95,11 +100,11 @@ impl Caches {
     /// Judges a file below a path outside the project.
     pub fn owner_outside(&self, path: &Path, root: OutsideRoot<'_>, is_harmless: bool) -> Owner {
         let OutsideRoot { path: root, write } = root;
-        let is_written = self.jobs.iter().any(|job| job.written.spells_out(path));
+        let is_written = self.jobs.iter().any(|job| job.written().spells_out(path));
         let may_be_download = is_archive(path)
             || root.file_name().is_some_and(|it| it.to_string_lossy().contains("data"));
         let is_mentioned =
-            !may_be_download && self.jobs.iter().any(|job| job.mentioned.spells_out(path));
+            !may_be_download && self.jobs.iter().any(|job| job.mentioned().spells_out(path));
         let is_runs = is_written
             || is_named_cache(path.strip_prefix(root).unwrap_or(path))
             || (write == Write::Created && (is_mentioned || (is_model(path) && !is_harmless)));
@@ -116,7 +121,7 @@ impl Caches {
 }
 
 /// Whether some mentions have a file's name, and its folder if it lies in one.
-fn spells_out(mentions: &Mentions, file: &DataFile<'_>) -> bool {
+fn spells_out(mentions: &Mentions, file: &FileInData<'_>) -> bool {
     let path = Path::new(DATA_FOLDER).join(file.inside);
     let is_at_top = file.inside.parent().is_none_or(|it| it.as_os_str().is_empty());
     mentions.spells_out(&path) && (is_at_top || mentions.reaches_into(files::parent(&path)))

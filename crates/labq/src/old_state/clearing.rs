@@ -1,7 +1,6 @@
 //! Decides which files go to the trash on each machine of a submission, and moves them.
 
-use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -11,19 +10,16 @@ use labq_core::data::Locations;
 use labq_core::host::Host;
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
-use labq_core::provenance::Write;
 use labq_core::remote::HostSetup;
-use labq_core::run::State;
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::text::{count, first_few, printable};
 use labq_store::old_state::{self, Found, Move, Note};
 use labq_store::project_state::ProjectState;
 use labq_store::{Store, files};
 
-use super::caches::{Caches, OutsideRoot, Owner};
 use super::history::{self, PastRun, key};
-use super::kinds::Harmless;
 use super::places::{StateLocations, input_sets, linked_folders, writable_sets};
+use super::sieve::Sieve;
 use crate::failure::{Result, refuse};
 use crate::submit::HERE;
 use crate::ui;
@@ -48,8 +44,8 @@ pub struct Candidate<'a> {
     run: &'a PlannedRun,
     code: &'a Code,
     /// The run's history, or `None` for a run that is about to start.
-    past: Option<&'a PastRun<'a>>,
-    treatment: Treatment,
+    pub(super) past: Option<&'a PastRun<'a>>,
+    pub(super) treatment: Treatment,
 }
 
 impl<'a> Candidate<'a> {
@@ -65,7 +61,7 @@ impl<'a> Candidate<'a> {
         Self { job, run, code, past: None, treatment: Treatment::ClearOrRefuse }
     }
 
-    fn writer(&self, locations: StateLocations<'_>) -> Writer {
+    pub(super) fn writer(&self, locations: StateLocations<'_>) -> Writer {
         let mut writer = locations.writer(self.job, self.run, self.code);
         writer.is_to_be_trashed = self.treatment != Treatment::Keep;
         let Some(past) = self.past else { return Writer { folders: Vec::new(), ..writer } };
@@ -139,17 +135,10 @@ impl Clearing {
                 continue;
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
-            let mut found = workspace.ssh.find_state(host.as_ref(), writers.clone())?;
-            let harmless = Harmless::among(&found);
+            let mut found = workspace.ssh.find_state(host.as_ref(), writers)?;
+            let sieve = Sieve::new(&workspace.store, candidates, locations, &found);
+            sieve.sift(&mut found);
             let machine = host_setup.map_or(HERE, HostSetup::name);
-            drop_others_files(
-                &mut found,
-                &harmless,
-                &workspace.store,
-                candidates,
-                &writers,
-                locations,
-            );
             if host_setup.is_some() || submission.remote.is_none() {
                 refuse_if_unsure(candidates, &found, machine)?;
             }
@@ -164,7 +153,7 @@ impl Clearing {
                 let in_project = file.path().strip_prefix(locations.project).map(Path::to_owned);
                 let is_also_here = host.is_some()
                     && in_project.is_ok_and(|path| workspace.store.root().join(path).exists());
-                let is_harmless = is_also_here || harmless.includes(file, &authors);
+                let is_harmless = is_also_here || sieve.is_harmless(file);
                 if keys.is_empty() || !is_meant(&Leftover { file, authors, is_harmless, machine }) {
                     continue;
                 }
@@ -250,85 +239,19 @@ pub fn saved_by(
     let candidates: Vec<Candidate<'_>> = past.iter().map(candidate).collect();
     let writers: Vec<Writer> = candidates.iter().map(|it| it.writer(locations)).collect();
     let mut files = old_state::find(&writers)?;
-    let harmless = Harmless::among(&files);
-    drop_others_files(
-        &mut files,
-        &harmless,
-        &project_state.store,
-        &candidates,
-        &writers,
-        locations,
-    );
+    Sieve::new(&project_state.store, &candidates, locations, &files).sift(&mut files);
     files.retain(|file| matches!(file.author, Author::Trashed(_)));
     Ok(files.iter().map(Found::path).collect())
 }
 
 /// Returns the runs under which a file appeared, if all of their files are to go.
-fn authors_of<'a>(file: &Found, candidates: &[Candidate<'a>]) -> Vec<&'a PastRun<'a>> {
+pub(super) fn authors_of<'a>(file: &Found, candidates: &[Candidate<'a>]) -> Vec<&'a PastRun<'a>> {
     let writers = match &file.author {
         Author::Trashed(writers) => writers.as_slice(),
         Author::Appeared(writer) => std::slice::from_ref(writer),
         _ => &[],
     };
     writers.iter().filter_map(|&writer| candidates.get(writer)?.past).collect()
-}
-
-/// Drops the user's files and the downloads, in the data and outside the project.
-fn drop_others_files(
-    found: &mut Vec<Found>,
-    harmless: &Harmless,
-    store: &Store,
-    candidates: &[Candidate<'_>],
-    writers: &[Writer],
-    locations: StateLocations<'_>,
-) {
-    let going = candidates.iter().filter(|candidate| candidate.treatment != Treatment::Keep);
-    let caches = LazyCell::new(|| Caches::of(store, going.filter_map(|candidate| candidate.past)));
-    let resumers: Vec<&Writer> =
-        writers.iter().filter(|it| it.is_to_be_trashed && it.checkpoint.is_some()).collect();
-    let mut outside: BTreeMap<&Path, Write> = BTreeMap::new();
-    for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
-        outside.entry(root).and_modify(|it| *it = (*it).max(*write)).or_insert(*write);
-    }
-    found.retain_mut(|file| {
-        let path = file.path();
-        let is_writable = |(name, set): (&String, &PathBuf)| {
-            path.starts_with(set) && locations.datasets.get(name).is_some_and(|set| set.writable)
-        };
-        if locations.data.iter().any(is_writable)
-            || resumers.iter().any(|writer| writer.is_near_checkpoint(&path))
-        {
-            return true;
-        }
-        let in_data = locations.data_file(&path, store.root());
-        if in_data.as_ref().is_some_and(|it| caches.is_sample(it)) {
-            return false;
-        }
-        // What a run has written into its data is noted only when it ends.
-        let authors = authors_of(file, candidates);
-        if authors.iter().any(|author| author.state.is_some_and(State::is_live)) {
-            return true;
-        }
-        let is_harmless = harmless.includes(file, &authors);
-        let owner = if let Some(in_data) = &in_data {
-            caches.owner_in_data(in_data, is_harmless)
-        } else if let Some((root, &write)) =
-            path.ancestors().find_map(|above| outside.get_key_value(above))
-        {
-            caches.owner_outside(&path, OutsideRoot { path: root, write }, is_harmless)
-        } else {
-            return true;
-        };
-        match (owner, &file.author) {
-            // Runs append their rows to tables, and no program starts from those.
-            (Owner::Other, _) | (_, Author::Changed(_)) => return false,
-            (Owner::RunOrUser, Author::Trashed(writers)) => {
-                file.author = Author::Appeared(writers.first().copied().unwrap_or_default());
-            }
-            _ => {}
-        }
-        true
-    });
 }
 
 /// Returns the move that takes a file to the trash. There it lies under the name of its data set,

@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use labq_core::authorship::Period;
 use labq_core::job::{Job, TRIAL_PREFIX};
-use labq_core::provenance::Write;
+use labq_core::provenance::{JobText, Write, entry_text};
 use labq_core::run::{Event, EventKind, RunId, State};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::fingerprints::code::CodeFiles;
 use labq_store::project_state::ProjectState;
-use labq_store::{Result, journal, ledger, trash};
+use labq_store::{Result, Store, journal, ledger, trash};
 
 use super::places::keeps_state;
 
@@ -40,6 +41,13 @@ pub fn key(id: &RunId, name: &str) -> String {
 /// Returns the name of a job in `labq.toml`. A trial's own name differs from it.
 pub fn config_name(job: &Job) -> &str {
     job.name.strip_prefix(TRIAL_PREFIX).unwrap_or(&job.name)
+}
+
+/// Reads the text of a job, as it was in a submission.
+pub fn job_text(store: &Store, submission: &Submission, job: &Job) -> Option<JobText> {
+    let submitted = submission.jobs.iter().find(|it| it.job.name == job.name)?;
+    let code = CodeFiles::load(store, submission.provenance(submitted).code_files()?)?;
+    Some(code.text_of(store, entry_text(job)))
 }
 
 /// Returns the past runs, oldest first. Runs that never began and never will are left out.
@@ -105,7 +113,8 @@ fn written_outside(events: &[Event]) -> BTreeMap<PathBuf, Write> {
     let mut written = BTreeMap::new();
     for event in events {
         let EventKind::Ended { exit, .. } = &event.kind else { continue };
-        let writes = || exit.external.values().filter_map(|it| Some((&it.path, it.write?)));
+        let whole = || exit.external.values().filter(|it| it.group.is_none());
+        let writes = || whole().filter_map(|it| Some((&it.path, it.write?)));
         for (path, write) in writes() {
             if !writes().any(|(outer, _)| outer != path && path.starts_with(outer)) {
                 written.entry(path.clone()).or_insert(write);

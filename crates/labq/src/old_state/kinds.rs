@@ -9,30 +9,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::SignedDuration;
 use labq_core::authorship::words;
-use labq_core::provenance::{is_cache, is_document};
+use labq_core::provenance::{has_extension, is_archive, is_cache, is_document, is_log};
 use labq_store::files;
 use labq_store::old_state::Found;
 
 use super::history::PastRun;
-
-/// The extensions of saved models, from which libraries go on by themselves.
-const MODEL_EXTENSIONS: [&str; 12] = [
-    "bin",
-    "ckpt",
-    "h5",
-    "hdf5",
-    "joblib",
-    "keras",
-    "msgpack",
-    "pkl",
-    "pt",
-    "pth",
-    "rds",
-    "safetensors",
-];
-
-/// The extensions under which data sets are downloaded.
-const ARCHIVE_EXTENSIONS: [&str; 7] = ["bz2", "gz", "tar", "tgz", "xz", "zip", "zst"];
 
 /// The extensions of code, settings, locks and logs.
 const UNCOMPUTED_EXTENSIONS: [&str; 7] = ["lock", "py", "pyc", "sh", "toml", "yaml", "yml"];
@@ -91,7 +72,7 @@ impl Harmless {
         is_older
             || (is_document(&path) && !may_hold_data(&file.relative.0, &path))
             || has_extension(&path, &UNCOMPUTED_EXTENSIONS)
-            || path.to_string_lossy().contains(".tfevents.")
+            || is_log(&path)
             || path.iter().any(|part| RECORDS.iter().any(|name| part == *name))
             || self.is_download(file)
     }
@@ -116,18 +97,6 @@ fn may_hold_data(inside: &Path, path: &Path) -> bool {
     has_extension(path, &TEXT_EXTENSIONS) && !words(&named).iter().any(is_harmless)
 }
 
-pub fn is_log(path: &Path) -> bool {
-    has_extension(path, &["err", "log", "out"])
-}
-
-pub fn is_model(path: &Path) -> bool {
-    has_extension(path, &MODEL_EXTENSIONS) || path.to_string_lossy().ends_with(".pth.tar")
-}
-
-pub fn is_archive(path: &Path) -> bool {
-    has_extension(path, &ARCHIVE_EXTENSIONS) && !is_model(&path.with_extension(""))
-}
-
 /// Whether a file or a folder above it is called a cache. The path starts at the folder that was
 /// searched.
 pub fn is_named_cache(path: &Path) -> bool {
@@ -140,10 +109,6 @@ fn is_among_downloads(path: &Path) -> bool {
     };
     let is_called_cache = path.file_name().is_some_and(|name| is_cache(name.as_ref()));
     !is_called_cache && files::parent(path).iter().filter_map(OsStr::to_str).any(is_for_downloads)
-}
-
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().and_then(OsStr::to_str).is_some_and(|it| extensions.contains(&it))
 }
 
 fn folder_and_first_word(path: &Path) -> Option<(PathBuf, String)> {

@@ -6,7 +6,6 @@
 mod caches;
 mod clearing;
 mod history;
-mod job_paths;
 mod kinds;
 mod outdated;
 mod places;
@@ -14,6 +13,7 @@ mod reader;
 mod replacing;
 mod restoring;
 mod samples;
+mod sieve;
 
 pub use clearing::{Clearing, saved_by};
 pub use replacing::Starting;

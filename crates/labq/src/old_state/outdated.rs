@@ -15,7 +15,6 @@ use labq_store::project_state::ProjectState;
 
 use super::clearing::{ADVICE_ON_DOUBT, Candidate, Clearing, Leftover, Treatment, named_files};
 use super::history::{self, PastRun, config_name};
-use super::job_paths::JobPaths;
 use super::places::{StateLocations, keeps_state};
 use super::reader::Reader;
 use super::replacing::Starting;
@@ -58,7 +57,7 @@ pub fn caches<'a>(
     let reader = |job: &'a Job| {
         let own = starting.runs.iter().filter(|(other, _)| other.name == job.name);
         let runs = own.map(|(_, run)| *run).collect();
-        Some(Reader::new(job, runs, JobPaths::of(&workspace.store, submission, job)?))
+        Some(Reader::new(job, runs, history::job_text(&workspace.store, submission, job)?))
     };
     let readers: Vec<Reader<'_>> = jobs.into_iter().filter_map(reader).collect();
     let past = history::read(project_state)?;

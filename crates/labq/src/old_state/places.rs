@@ -24,7 +24,7 @@ pub struct StateLocations<'a> {
 
 /// A file of any machine that lies in a data set or in `data/`.
 #[derive(Debug)]
-pub struct DataFile<'a> {
+pub struct FileInData<'a> {
     pub path: &'a Path,
     /// Its path within that folder.
     pub inside: &'a Path,
@@ -96,12 +96,12 @@ impl<'a> StateLocations<'a> {
     }
 
     /// Places a file in the data that comes from this machine, which has the project at `root`.
-    pub fn data_file<'p>(&self, path: &'p Path, root: &Path) -> Option<DataFile<'p>> {
+    pub fn in_data<'p>(&self, path: &'p Path, root: &Path) -> Option<FileInData<'p>> {
         for (name, set) in self.datasets.iter().filter(|(_, set)| set.target_path.is_none()) {
             if let Some((here, there)) = set.submitter_path.as_ref().zip(self.data.get(name))
                 && let Ok(inside) = path.strip_prefix(there)
             {
-                return Some(DataFile {
+                return Some(FileInData {
                     path,
                     inside,
                     here: files::under(here, inside),
@@ -110,7 +110,12 @@ impl<'a> StateLocations<'a> {
             }
         }
         let inside = path.strip_prefix(self.project.join(DATA_FOLDER)).ok()?;
-        Some(DataFile { path, inside, here: root.join(DATA_FOLDER).join(inside), is_in_set: false })
+        Some(FileInData {
+            path,
+            inside,
+            here: root.join(DATA_FOLDER).join(inside),
+            is_in_set: false,
+        })
     }
 
     /// Returns the run's checkpoint, if it outlasts the run. A whole data set does not count, since

@@ -7,11 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use labq_core::authorship::words;
 use labq_core::job::Job;
 use labq_core::launch;
+use labq_core::provenance::{JobText, is_log};
 use labq_core::submission::PlannedRun;
 
 use super::history::{PastRun, config_name};
-use super::job_paths::JobPaths;
-use super::kinds::{is_log, is_named_cache};
+use super::kinds::is_named_cache;
 
 /// The words behind which trainings count their progress, as in `checkpoint-500`.
 const PROGRESS_WORDS: [&str; 6] = ["checkpoint", "ckpt", "epoch", "iter", "iteration", "step"];
@@ -23,35 +23,35 @@ const NUMBERED_FOLDERS: [&str; 5] = ["exp", "run", "train", "trial", "version"];
 pub struct Reader<'a> {
     pub job: &'a Job,
     runs: Vec<&'a PlannedRun>,
-    files: JobPaths,
+    text: JobText,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(job: &'a Job, runs: Vec<&'a PlannedRun>, files: JobPaths) -> Self {
-        Self { job, runs, files }
+    pub fn new(job: &'a Job, runs: Vec<&'a PlannedRun>, text: JobText) -> Self {
+        Self { job, runs, text }
     }
 
     /// Whether the job could take a file for its cache. The path starts at the folder that was searched.
     pub fn may_use(&self, path: &Path, author: &PastRun<'_>) -> bool {
         let is_own = config_name(author.job) == config_name(self.job);
         if is_named_cache(path) {
-            return is_own || self.files.written.reaches(path);
+            return is_own || self.text.written().reaches(path);
         } else if is_log(path)
-            || !self.files.mentioned.spells_out(path)
-            || !(is_own || self.files.written.spells_out(path))
+            || !self.text.mentioned().spells_out(path)
+            || !(is_own || self.text.written().spells_out(path))
         {
             return false;
         }
-        let uses = self.files.uses_of(path);
+        let uses = self.text.uses_of(path);
         let mut parts: Vec<_> = path.iter().map(OsStr::to_string_lossy).collect();
-        parts.retain(|part| !self.files.mentioned.has_part(part));
+        parts.retain(|part| !self.text.mentioned().has_part(part));
         let reaches = |run: &&PlannedRun| parts.iter().all(|it| is_named_alike(it, author, run));
         !uses.appends && !uses.only_overwrites() && self.runs.iter().any(reaches)
     }
 
     /// Whether a library of the job could come upon a file, whatever the job's text says.
     pub fn may_come_upon(&self, path: &Path, author: &PastRun<'_>) -> bool {
-        let uses = self.files.uses_of(path);
+        let uses = self.text.uses_of(path);
         let names = || author.run.params.iter().map(|(name, _)| name).chain(["rep", "seed"]);
         let has_other_name = |run: &&PlannedRun| {
             names().any(|name| {
@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
             !is_whole_number
                 || own.len() == 1
                 || own[..at].last().is_some_and(|word| label.contains(word))
-                || self.files.mentioned.spells_out(name.as_ref())
+                || self.text.mentioned().spells_out(name.as_ref())
         };
         own.windows(value.len().max(1)).enumerate().any(|(at, it)| it == value && is_meant(at))
     }

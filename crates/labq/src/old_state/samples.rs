@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use labq_core::data_fingerprint::{DataFingerprint, DataKind};
+use labq_core::provenance::Series;
+use labq_store::Store;
 use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::Outputs;
-use labq_store::{Store, files};
 
-/// The types of file that some data had when it was submitted.
+/// The files that some data had when it was submitted.
 #[derive(Default)]
 pub struct Samples {
-    /// Each folder on this machine, with each extension in it.
-    by_folder: HashSet<(PathBuf, Option<OsString>)>,
+    /// They have their paths on this machine.
+    pub series: Series,
     /// The extensions of the files that `each` finds, which may come in new folders.
     of_batches: HashSet<Option<OsString>>,
 }
@@ -31,21 +32,17 @@ impl Samples {
                 if matches!(listing.source.kind, DataKind::Each(_)) {
                     samples.of_batches.insert(extension_of(&path));
                 } else {
-                    samples.by_folder.insert(kind_of(&path));
+                    samples.series.add(&path);
                 }
             }
         }
         samples
     }
 
-    /// Whether a file of this machine lies beside samples of its type, or is of a batch's type.
+    /// Whether a file of this machine continues a series of samples, or is of a batch's type.
     pub fn are_like(&self, path: &Path) -> bool {
-        self.by_folder.contains(&kind_of(path)) || self.of_batches.contains(&extension_of(path))
+        self.series.is_continued_by(path) || self.of_batches.contains(&extension_of(path))
     }
-}
-
-fn kind_of(path: &Path) -> (PathBuf, Option<OsString>) {
-    (files::parent(path).to_owned(), extension_of(path))
 }
 
 fn extension_of(path: &Path) -> Option<OsString> {

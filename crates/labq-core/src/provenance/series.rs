@@ -1,0 +1,91 @@
+//! Tells one more sample from a cache of the same type, by the names of the files beside it.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::has_extension;
+use crate::authorship::words;
+
+/// The extensions of what cameras, microphones and sequencers record. Such samples have any names.
+const RECORDING_EXTENSIONS: [&str; 15] = [
+    "avi", "bmp", "dcm", "edf", "fast5", "fastq", "flac", "jpeg", "jpg", "mp3", "mp4", "png",
+    "pod5", "tif", "wav",
+];
+
+const SEPARATORS: [char; 3] = ['_', '-', '.'];
+
+/// The series that some files form. A series is the files of one folder whose names differ only in
+/// their numbers, or its recordings of one type.
+#[derive(Debug, Default)]
+pub struct Series {
+    shapes: HashSet<Shape>,
+    /// The path of each recording, without its extension.
+    recordings: HashSet<PathBuf>,
+}
+
+/// What the files of one series have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Shape {
+    folder: Option<PathBuf>,
+    extension: Option<OsString>,
+    words: Vec<String>,
+}
+
+impl Shape {
+    fn of(path: &Path) -> Self {
+        let stem = path.file_stem().filter(|_| !is_recording(path)).unwrap_or_default();
+        // A single letter counts samples as well as a number does.
+        let is_count = |word: &String| word.len() == 1 || word.contains(char::is_numeric);
+        let stem = stem.to_string_lossy();
+        let parts = stem.split(SEPARATORS).filter(|part| !is_hash(part));
+        Self {
+            folder: path.parent().map(Path::to_owned),
+            extension: path.extension().map(OsString::from),
+            words: parts.flat_map(words).filter(|word| !is_count(word)).collect(),
+        }
+    }
+}
+
+impl Series {
+    pub fn add(&mut self, file: &Path) {
+        self.shapes.insert(Shape::of(file));
+        if is_recording(file) {
+            self.recordings.insert(file.with_extension(""));
+        }
+    }
+
+    pub fn is_continued_by(&self, file: &Path) -> bool {
+        self.shapes.contains(&Shape::of(file)) && !self.has_source_of(file)
+    }
+
+    /// Whether a file is named after one of the recordings, as `cat_small.jpg` is after `cat.jpg`.
+    pub fn has_source_of(&self, file: &Path) -> bool {
+        let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+        stem.match_indices(SEPARATORS)
+            .flat_map(|(at, _)| [&stem[..at], &stem[at + 1..]])
+            .any(|part| self.recordings.contains(&file.with_file_name(part)))
+    }
+}
+
+fn is_recording(path: &Path) -> bool {
+    has_extension(path, &RECORDING_EXTENSIONS)
+}
+
+fn is_hash(text: &str) -> bool {
+    text.len() >= 8 && text.chars().all(|it| it.is_ascii_hexdigit())
+}
+
+#[test]
+fn a_series_goes_on_with_other_numbers_and_other_recordings() {
+    let mut series = Series::default();
+    for file in ["sub-01_t1.npy", "a.txt", "9f86d081.json", "train.pt", "cat.jpg"] {
+        series.add(Path::new(file));
+    }
+    for sample in ["sub-22_t2.npy", "b.txt", "0c1fab42.json", "red fox.jpg"] {
+        assert!(series.is_continued_by(Path::new(sample)), "{sample}");
+    }
+    for other in ["mean.npy", "vocab.txt", "processed_train.pt", "cat_224.jpg", "new/fox.jpg"] {
+        assert!(!series.is_continued_by(Path::new(other)), "{other}");
+    }
+}

@@ -1,0 +1,104 @@
+//! Sifts the files that have appeared on one machine, and keeps those that runs may have written.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use labq_core::authorship::{Author, Writer};
+use labq_core::provenance::Write;
+use labq_core::run::State;
+use labq_store::Store;
+use labq_store::old_state::Found;
+
+use super::caches::{Caches, OutsideRoot, Owner};
+use super::clearing::{Candidate, Treatment, authors_of};
+use super::kinds::Harmless;
+use super::places::StateLocations;
+
+/// What is known of the runs that may have written on one machine.
+pub struct Sieve<'a> {
+    store: &'a Store,
+    candidates: &'a [Candidate<'a>],
+    locations: StateLocations<'a>,
+    /// The runs that have a checkpoint, and whose files are to go.
+    resumers: Vec<Writer>,
+    /// The paths outside the project that have changed, each with the strongest sign of a write.
+    outside: BTreeMap<&'a Path, Write>,
+    harmless: Harmless,
+    caches: OnceCell<Caches>,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(
+        store: &'a Store,
+        candidates: &'a [Candidate<'a>],
+        locations: StateLocations<'a>,
+        found: &[Found],
+    ) -> Self {
+        let going = candidates.iter().filter(|candidate| candidate.treatment != Treatment::Keep);
+        let writers = going.map(|candidate| candidate.writer(locations));
+        let resumers = writers.filter(|writer| writer.checkpoint.is_some()).collect();
+        let mut outside: BTreeMap<&Path, Write> = BTreeMap::new();
+        for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
+            outside.entry(root).and_modify(|it| *it = (*it).max(*write)).or_insert(*write);
+        }
+        let (harmless, caches) = (Harmless::among(found), OnceCell::new());
+        Self { store, candidates, locations, resumers, outside, harmless, caches }
+    }
+
+    fn caches(&self) -> &Caches {
+        let going = self.candidates.iter().filter(|it| it.treatment != Treatment::Keep);
+        self.caches.get_or_init(|| Caches::of(self.store, going.filter_map(|it| it.past)))
+    }
+
+    /// Drops the user's files and the downloads, in the data and outside the project.
+    pub fn sift(&self, found: &mut Vec<Found>) {
+        found.retain_mut(|file| match (self.owner_of(file), &file.author) {
+            (None, _) => true,
+            // Runs append their rows to tables, and no program starts from those.
+            (Some(Owner::Other), _) | (_, Author::Changed(_)) => false,
+            (Some(Owner::RunOrUser), Author::Trashed(writers)) => {
+                file.author = Author::Appeared(writers.first().copied().unwrap_or_default());
+                true
+            }
+            _ => true,
+        });
+    }
+
+    /// Whether a file cannot carry the work of one run over to the next.
+    pub fn is_harmless(&self, file: &Found) -> bool {
+        let path = file.path();
+        let in_data = self.locations.in_data(&path, self.store.root());
+        self.harmless.includes(file, &authors_of(file, self.candidates))
+            && !in_data.is_some_and(|it| self.caches().is_made_from_sample(&it))
+    }
+
+    /// Returns whose a file is, or `None` where its time alone decides.
+    fn owner_of(&self, file: &Found) -> Option<Owner> {
+        let (path, StateLocations { data, datasets, .. }) = (file.path(), self.locations);
+        let is_writable = |(name, set): (&String, &PathBuf)| {
+            path.starts_with(set) && datasets.get(name).is_some_and(|set| set.writable)
+        };
+        if data.iter().any(is_writable)
+            || self.resumers.iter().any(|writer| writer.is_near_checkpoint(&path))
+        {
+            return None;
+        }
+        let in_data = self.locations.in_data(&path, self.store.root());
+        if in_data.as_ref().is_some_and(|it| self.caches().is_sample(it)) {
+            return Some(Owner::Other);
+        }
+        // What a run has written into its data is noted only when it ends.
+        let authors = authors_of(file, self.candidates);
+        if authors.iter().any(|author| author.state.is_some_and(State::is_live)) {
+            return None;
+        }
+        if let Some(in_data) = &in_data {
+            return Some(self.caches().owner_in_data(in_data, self.is_harmless(file)));
+        }
+        let (root, &write) =
+            path.ancestors().find_map(|above| self.outside.get_key_value(above))?;
+        let root = OutsideRoot { path: root, write };
+        Some(self.caches().owner_outside(&path, root, self.is_harmless(file)))
+    }
+}
