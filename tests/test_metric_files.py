@@ -1,6 +1,7 @@
 """Metrics in the files that programs write anyway. The real libraries wrote tests/data/metrics/."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -82,6 +83,12 @@ def test_the_trainers_latest_sound_checkpoint_has_the_history(lab):
     last.write_text(last.read_text()[:300])
     found, warnings = read(lab)
     assert list(found["eval_loss"]) == [4, 8] and "checkpoint-12/trainer_state.json" in warnings
+
+
+def test_the_trainers_losses_come_before_its_bookkeeping(lab):
+    finished(lab, "transformers")
+    titles = re.findall(r"^a: (\w+),", lab.labq("results").stdout, re.MULTILINE)
+    assert titles[:2] == ["eval_loss", "loss"] and "eval_runtime" in titles
 
 
 def test_a_torn_record_is_passed_over_and_a_damaged_file_costs_only_itself(lab):
@@ -342,38 +349,74 @@ def test_what_a_run_does_to_a_file_decides_and_not_what_its_code_says(lab, libra
     assert ("came with the code, and do not count" in said) == (steps == [1])
 
 
-def test_a_run_that_rereads_its_table_each_epoch_has_all_its_rows(lab):
-    lab.write("metrics.csv", "step,loss\n0,1\n")
-    first = r"printf 'step,loss\n0,1\n' > metrics.csv"
-    epoch = r"""old=$(cat metrics.csv); printf '%s\n1,0.5\n' "$old" > metrics.csv"""
-    lab.labq("run", "--name", "a", "--detach", "--", f"{first}; {GATED}; {epoch}")
-    until(lambda: curves(lab))
-    lab.open_gate()
-    lab.labq("wait")
-    assert read(lab) == ({"loss": {0: 1, 1: 0.5}}, "")
-
-
-BACKS_UP = """
-import os, shutil
-shutil.copytree(".", os.environ["LABQ_OUT"] + "/code", copy_function=shutil.copyfile)
-with open("metrics.csv", "w") as file:
-    file.write("step,loss\\n100,3\\n200,2\\n300,1\\n")
+REREADS = """
+import time
+for step in range(3):
+    rows = open("metrics.csv").read() if step else "step,loss\\n"
+    open("metrics.csv", "w").write(f"{rows}{step},{3 - step}\\n")
+    time.sleep(0.3)  # This is the work of an epoch.
 """
 
 
-@pytest.mark.parametrize("keys", ["", "fetch = ['*.pt']"])
-@pytest.mark.parametrize("first", [3, 4], ids=["the same rows", "other rows"])
-def test_a_run_that_backs_up_its_code_has_no_rows_that_it_may_have_copied(lab, keys, first):
-    lab.write("metrics.csv", f"step,loss\n100,{first}\n200,2\n")
+@pytest.mark.parametrize("options", [[], ["--in-place"]])
+def test_a_run_that_rereads_its_table_each_epoch_has_all_its_rows(lab, options):
+    lab.write("metrics.csv", "step,loss\n0,3\n")
+    lab.write("a.py", REREADS)
+    lab.labq("run", "--name", "a", *options, "--", "python3 a.py")
+    assert read(lab) == ({"loss": {0: 3, 1: 2, 2: 1}}, "")
+
+
+BACKUPS = {
+    "folder": 'shutil.copytree(".", out + "/code", copy_function=shutil.copyfile)',
+    "zip": 'shutil.make_archive(out + "/code", "zip")',
+    "tar": 'os.system("tar czf $LABQ_OUT/code.tar.gz .")',
+}
+
+
+def run_with_backup(lab, *steps, keys=""):
+    """Runs a program that takes these steps, and then writes the old rows and one more."""
+    lab.write("metrics.csv", "step,loss\n100,3\n200,2\n")
     lab.write("earlier/log.csv", "epoch,val_acc\n0,0.9\n1,0.99\n")
-    lab.write("a.py", BACKS_UP)
+    write = 'open("metrics.csv", "w").write("step,loss\\n100,3\\n200,2\\n300,1\\n")'
+    lab.write(
+        "a.py", "\n".join(["import os, shutil", 'out = os.getenv("LABQ_OUT")', *steps, write])
+    )
     lab.describe(f"[jobs.a]\ncommand = 'python3 a.py'\n{keys}")
     lab.labq("run")
-    found, said = read(lab)
-    if first == 3:
-        assert found == {"loss": {300: 1}} and "came with the code, and do not count" in said
-    else:
-        assert (found, said) == ({"loss": {100: 3, 200: 2, 300: 1}}, "")
+    return read(lab)
+
+
+@pytest.mark.parametrize("keys", ["", "fetch = ['*.pt']"])
+@pytest.mark.parametrize("backup", BACKUPS)
+def test_a_run_that_backs_up_its_code_has_its_own_rows_and_no_others(lab, backup, keys):
+    own = {"loss": {100: 3, 200: 2, 300: 1}}
+    assert run_with_backup(lab, BACKUPS[backup], keys=keys) == (own, "")
+
+
+UNNAMED = 'open("metrics" + ".csv").read()'
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [BACKUPS["folder"], 'open("metrics.csv").read()'],
+        [BACKUPS["folder"], 'open(out + "/code/metrics.csv").read()'],
+        [BACKUPS["zip"], UNNAMED],
+        ['kept = open("metrics" + ".csv"); kept.read()', BACKUPS["folder"]],
+        [UNNAMED],
+    ],
+    ids=["loads it", "loads the backup", "no name", "left open", "no backup"],
+)
+def test_a_run_that_also_loads_a_table_has_only_its_new_rows(lab, steps):
+    found, said = run_with_backup(lab, *steps)
+    assert found == {"loss": {300: 1}} and "came with the code, and do not count" in said
+
+
+def test_a_run_that_adds_to_a_table_in_its_backup_has_only_its_new_rows(lab):
+    lab.write("metrics.csv", "step,loss\n100,3\n200,2\n")
+    lab.write("a.sh", "cp -r . $LABQ_OUT/code; cd $LABQ_OUT/code; echo 300,1 >> metrics.csv")
+    lab.labq("run", "--name", "a", "--", "sh a.sh")
+    assert curves(lab) == {"loss": {300: 1}}
 
 
 def test_an_old_log_that_a_run_moves_aside_is_not_its_own_but_one_of_that_size_is(lab):

@@ -2,13 +2,14 @@
 //! to its search.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use labq_core::curve::Curves;
 use labq_core::job::Program;
+use labq_core::provenance::JobText;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::submission::Submission;
 use labq_engine::attempt::{Attempt, HostSubmission, Searcher};
@@ -18,6 +19,7 @@ use labq_store::metrics::{Extent, Reader, Sources, Stage, digest};
 use labq_store::snapshot;
 
 use super::Inbox;
+use super::programs::Programs;
 use super::shared_folder::SharedFolder;
 use super::work_dirs::Folders;
 use crate::sys::RewriteWatch;
@@ -55,6 +57,7 @@ struct Watch {
     found: FoundMetrics,
     /// It watches the tables that were there before the attempt, if there are any.
     old_tables: Option<RewriteWatch>,
+    programs: Programs,
     digest: digest::Writer,
     began: Instant,
     due: Instant,
@@ -137,6 +140,7 @@ impl MetricWatcher {
             named,
             found: FoundMetrics::default(),
             old_tables: RewriteWatch::start(&tables),
+            programs: Programs::of(attempt),
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
             due: began + self.shortest_pause,
@@ -180,9 +184,24 @@ impl Drop for Watching<'_> {
 }
 
 impl Watch {
+    /// Notes the old tables that the run has written anew without loading them.
     fn note_rewrites(&mut self) {
-        let tables = self.old_tables.iter_mut().flat_map(RewriteWatch::written_anew);
-        self.found.written_anew.extend(tables);
+        for (table, reads) in
+            self.old_tables.as_mut().map_or(Vec::new(), RewriteWatch::written_anew)
+        {
+            if reads == 0 || (reads == 1 && self.was_only_backed_up(&table)) {
+                self.found.written_anew.insert(table);
+            }
+        }
+    }
+
+    /// Whether a backup of the code accounts for one read of a table, and the job shows no other.
+    fn was_only_backed_up(&self, table: &Path) -> bool {
+        let mut in_code = self.roots.iter().filter_map(|root| table.strip_prefix(&root.path).ok());
+        let has_backup = |path| self.roots.iter().any(|root| root.has_backup(path, &self.named));
+        let may_load =
+            |text: &JobText| text.uses_of(table).may_read() || text.mentioned().finds(table);
+        in_code.any(has_backup) && !may_load(self.programs.text())
     }
 
     /// Updates the digest. For a search, it returns all curves if there is anything new in them.

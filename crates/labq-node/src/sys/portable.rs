@@ -28,7 +28,7 @@ impl RewriteWatch {
         None
     }
 
-    pub fn written_anew(&mut self) -> Vec<PathBuf> {
+    pub fn written_anew(&mut self) -> Vec<(PathBuf, u32)> {
         match *self {}
     }
 }

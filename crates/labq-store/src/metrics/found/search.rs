@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 use labq_core::fetch_filter::FetchFilter;
-use labq_core::provenance::is_document;
+use labq_core::provenance::{is_archive, is_document};
 
 use super::Stamp;
 use crate::files;
@@ -101,26 +101,45 @@ impl Root {
         };
         found.retain_mut(|candidate| {
             let stored = code.join(&candidate.relative);
-            let Some(stamp) = Stamp::of(&stored) else {
-                return !is_moved(candidate) && !self.is_backup(candidate, code);
-            };
-            candidate.original = Some(Original::Stored(stored));
-            // A copy keeps its original's time.
-            Stamp::of(&candidate.path) != Some(stamp)
+            if let Some(stamp) = Stamp::of(&stored) {
+                candidate.original = Some(Original::Stored(stored));
+                // A copy keeps its original's time.
+                return Stamp::of(&candidate.path) != Some(stamp);
+            }
+            // The run may also work in its backup, and add to a table there.
+            let original = self.original_in_backup(&candidate.path, code);
+            let is_backup = original.as_ref().is_some_and(|it| are_alike(it, &candidate.path));
+            candidate.original = original.map(Original::Stored);
+            !is_backup && !is_moved(candidate)
         });
         found
     }
 
-    /// Whether a file came with the code, and lies in a copy that the run has made of its code.
-    fn is_backup(&self, file: &Candidate, code: &Path) -> bool {
+    /// Whether the run has backed up its code here, in an archive or in a folder that has this table.
+    pub fn has_backup(&self, table: &Path, named: &NamedFiles) -> bool {
+        let Some(code) = &self.code else { return false };
+        let entries = std::fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let mut archives = entries.filter(|entry| is_archive(&entry.path()));
+        let original = code.join(table);
+        let is_copy = |file: &Candidate| {
+            self.original_in_backup(&file.path, code).is_some_and(|it| it == original)
+                && are_alike(&original, &file.path)
+        };
+        archives.any(|archive| !code.join(archive.file_name()).exists())
+            || search(&self.path, named, &EVERYWHERE).iter().any(is_copy)
+    }
+
+    /// Returns the stored file that one stands for, if it lies in a copy that the run has made of
+    /// its code.
+    fn original_in_backup(&self, file: &Path, code: &Path) -> Option<PathBuf> {
         let holds_code = |folder: &Path| {
             let entries = std::fs::read_dir(code).into_iter().flatten().flatten();
             let mut sources = entries.filter(|entry| !is_document(&entry.path()));
             sources.any(|source| are_alike(&source.path(), &folder.join(source.file_name())))
         };
-        file.path.ancestors().skip(1).take_while(|folder| *folder != self.path).any(|folder| {
-            let original = file.path.strip_prefix(folder).map(|inside| code.join(inside));
-            original.is_ok_and(|original| are_alike(&original, &file.path)) && holds_code(folder)
+        file.ancestors().skip(1).take_while(|folder| *folder != self.path).find_map(|folder| {
+            let original = code.join(file.strip_prefix(folder).ok()?);
+            (original.is_file() && holds_code(folder)).then_some(original)
         })
     }
 }
