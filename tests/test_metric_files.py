@@ -369,7 +369,7 @@ def test_a_run_that_rereads_its_table_each_epoch_has_all_its_rows(lab, options):
 BACKUPS = {
     "folder": 'shutil.copytree(".", out + "/code", copy_function=shutil.copyfile)',
     "zip": 'shutil.make_archive(out + "/code", "zip")',
-    "tar": 'os.system("tar czf $LABQ_OUT/code.tar.gz .")',
+    "tar": 'os.system("mkdir $LABQ_OUT/exp; tar czf $LABQ_OUT/exp/code.tar.gz *.py *.csv")',
 }
 
 
@@ -404,12 +404,68 @@ UNNAMED = 'open("metrics" + ".csv").read()'
         [BACKUPS["zip"], UNNAMED],
         ['kept = open("metrics" + ".csv"); kept.read()', BACKUPS["folder"]],
         [UNNAMED],
+        ['os.system("tar czf $LABQ_OUT/code.tgz a.py")', UNNAMED],
     ],
-    ids=["loads it", "loads the backup", "no name", "left open", "no backup"],
+    ids=["loads it", "loads the backup", "no name", "left open", "no backup", "not in the backup"],
 )
 def test_a_run_that_also_loads_a_table_has_only_its_new_rows(lab, steps):
     found, said = run_with_backup(lab, *steps)
     assert found == {"loss": {300: 1}} and "came with the code, and do not count" in said
+
+
+PLACES = pytest.mark.parametrize("options", [[], ["--in-place"]])
+
+
+@PLACES
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat old/log.csv > {out}/log.csv; echo 2,5 >> {out}/log.csv",
+        "echo 2,5 >> old/log.csv; cp -r old {out}",
+    ],
+)
+def test_old_rows_do_not_count_in_another_file_either(lab, command, options):
+    lab.write("old/log.csv", "epoch,loss\n0,1\n1,0.1\n")
+    lab.labq("run", "--name", "a", *options, "--", command)
+    found, said = read(lab)
+    assert found == {"loss": {2: 5}} and "came with the code, and do not count" in said
+
+
+@PLACES
+@pytest.mark.parametrize(
+    "copy", ["cp log.csv before.csv", "mkdir {out}/b; cp *.* {out}/b", "cp -r old {out}"]
+)
+def test_a_copy_of_an_old_file_gives_no_metrics(lab, copy, options):
+    lab.write("log.csv", "epoch,loss\n0,1\n")
+    lab.write("old/log.csv", "epoch,loss\n0,7\n")
+    (events,) = (RECORDED / "tensorboardx/logs").glob("*tfevents*")
+    shutil.copy(events, lab.root)
+    lab.labq("run", "--name", "a", *options, "--", rf"{copy}; printf 'epoch,loss\n0,2\n' > log.csv")
+    assert read(lab) == ({"loss": {0: 2}}, "")
+
+
+@PLACES
+@pytest.mark.parametrize("backup", ["true", "tar cf {out}/code.tar old", "cat old/log.csv"])
+def test_a_seeded_run_keeps_a_table_that_equals_an_old_one_elsewhere(lab, backup, options):
+    lab.write("old/log.csv", "epoch,loss\n0,1\n")
+    command = rf"{backup}; printf 'epoch,loss\n0,1\n' > {{out}}/log.csv"
+    lab.labq("run", "--name", "a", *options, "--", command)
+    assert read(lab) == ({"loss": {0: 1}}, "")
+
+
+def test_a_table_in_out_has_all_its_rows_although_its_namesake_in_the_code_has_the_first(lab):
+    lab.write("log.csv", "epoch,loss\n0,1\n")
+    lab.labq("run", "--name", "a", "--", r"printf 'epoch,loss\n0,1\n1,2\n' > {out}/log.csv")
+    assert read(lab) == ({"loss": {0: 1, 1: 2}}, "")
+
+
+def test_the_steps_of_a_checkpoint_that_came_with_the_code_are_not_the_runs(lab):
+    recorded = RECORDED / "transformers/out"
+    shutil.copytree(recorded / "checkpoint-8", lab.root / "out/checkpoint-8")
+    command = f"cat out/*/trainer_state.json; cp -r {recorded}/checkpoint-12 out"
+    lab.labq("run", "--name", "a", "--", command)
+    found, said = read(lab)
+    assert list(found["eval_loss"]) == [12] and "came with the code, and do not count" in said
 
 
 def test_a_run_that_adds_to_a_table_in_its_backup_has_only_its_new_rows(lab):

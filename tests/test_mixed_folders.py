@@ -81,15 +81,78 @@ def test_a_folder_of_old_outputs_is_no_input(lab, old, script):
 
 
 @pytest.mark.parametrize("count", [8, 50])
-def test_runs_are_stale_if_samples_arrive_during_each_of_them(lab, count):
-    root = fill(lab.folder / "home/scans", "{}.txt", count)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("{}.txt", "new.txt"),
+        ("patient_{}.h5", "patient_99.h5"),
+        ("sub-{}/t1.nii", "sub-99/t1.nii"),
+        ("class{}/1.jpg", "fox/1.jpg"),
+    ],
+)
+def test_runs_are_stale_if_samples_arrive_during_each_of_them(lab, old, new, count):
+    root = fill(lab.folder / "home/scans", old, count)
     lab.describe(f"jobs.a.command = '''ls ~/scans; {GATED} # {{n}}'''")
     lab.labq("run", "-p", "n=1,2", "-j", "2", "--detach")
     lab.started(2)
-    put(root / "new.txt", "1")
+    put(root / new, "1")
     lab.open_gate()
     lab.labq("wait")
     assert stale(lab) == BOTH
+
+
+def test_a_change_past_the_first_files_of_a_large_folder_counts(lab):
+    for name in ("cat", "dog"):
+        root = fill(lab.folder / "home/pets", name + "/{}.jpg", 4000)
+    fill(root, "old{}.pt", 40)
+    run_with_library(lab, "~/pets", "date +%N > model$2.pt")
+    assert stale(lab) == {}
+    (root / "dog/999.jpg").unlink()
+    assert stale(lab) == BOTH
+
+
+def test_results_to_which_a_library_adds_the_extension_are_no_samples(lab):
+    fill(lab.folder / "home/study", "scores_{}0.npy", 8)
+    (library := lab.folder / "library/arrays.py").parent.mkdir()
+    library.write_text("def save(stem): open(stem + '.npy', 'w').write('1')")
+    lab.env.update(PYTHONPATH=str(library.parent))
+    script = 'arrays.save(os.path.join(sys.argv[1], f"scores_{sys.argv[2]}"))'
+    lab.write("a.py", f"import arrays, os, sys\n{script}")
+    lab.labq("run", "--name", "a", "-p", "n=1,2", "--", "python3 a.py ~/study {n}")
+    assert stale(lab) == {}
+
+
+@pytest.mark.parametrize(("folder", "option"), [("logs", "--in"), ("tuesday", "--save-dir")])
+def test_what_others_keep_in_a_folder_for_outputs_is_no_input(lab, folder, option):
+    root = fill(lab.folder / "home" / folder, "other/{}.csv", 8)
+    put(root / "curve.png", "1")
+    (library := lab.folder / "library.sh").write_text("date +%N > $2/$3.pt")
+    lab.labq("run", "--name", "a", "-p", "n=1,2", "--", f"sh {library} {option} ~/{folder} {{n}}")
+    put(root / "curve.png", "2")
+    put(root / "other/9.csv", "1")
+    assert stale(lab) == {}
+
+
+def test_a_file_that_changes_during_one_run_after_another_is_an_output(lab):
+    put(lab.folder / "home/tally", "0")
+    (library := lab.folder / "library.sh").write_text("echo $2 > $1")
+    for n in (1, 2):
+        lab.labq("run", "--name", "a", "-p", f"n={n}", "--", f"sh {library} ~/tally {{n}}")
+    assert stale(lab) == {}
+
+
+def test_a_model_that_was_trained_by_hand_meanwhile_is_not_moved(lab):
+    put(lab.folder / "home/kept/model_old.pt", "1")
+    lab.write("a.sh", "date > ~/kept/model_$1.pt")
+    lab.describe(f"jobs.a = {{ command = '''sh a.sh {{net}}; {GATED}''', grid.net = ['vit'] }}")
+    lab.labq("run", "--detach")
+    lab.started(1)
+    lab.call("sh", "a.sh", "mine")
+    lab.open_gate()
+    lab.labq("wait")
+    assert "model_mine.pt" in lab.refusal("run", "--rerun", "all")
+    (lab.folder / "home/kept/model_mine.pt").touch()
+    assert "Moved 1 file that" in lab.labq("run", "--rerun", "all").stderr
 
 
 READS = """
@@ -104,6 +167,7 @@ args = parser.parse_args()
     ("command", "statement"),
     [
         ("cat ~/study/labels.csv", ""),
+        ("python3 a.py", "Scans = list; rows = Scans('~/study/labels.csv')"),
         ("python3 a.py", "open(os.path.expanduser('~/study/labels.csv')).read()"),
         ("python3 a.py --label-file ~/study/labels.csv", "open(args.label_file).read()"),
         ("ls ~/study; python3 a.py", "open(os.environ['HO' + 'ME'] + '/study/labels.csv')"),

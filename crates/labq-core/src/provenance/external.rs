@@ -56,7 +56,9 @@ impl fmt::Display for FileGroup {
 pub enum Write {
     /// The run may have written there, and so may other programs.
     Possible,
-    /// The user may have changed it, too.
+    /// It has changed, and nothing suggests that the run did that.
+    Unexplained,
+    /// It has changed as the job would change it. The user may have, too.
     Changed,
     Created,
 }

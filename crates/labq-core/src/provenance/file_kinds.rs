@@ -1,7 +1,8 @@
 //! Tells from its name what kind of file a path is.
 
-use std::ffi::OsStr;
 use std::path::Path;
+
+use crate::authorship::words;
 
 /// The extensions of saved models, from which libraries go on by themselves.
 const MODEL_EXTENSIONS: [&str; 12] = [
@@ -21,6 +22,25 @@ const MODEL_EXTENSIONS: [&str; 12] = [
 
 /// The extensions under which data sets are downloaded.
 const ARCHIVE_EXTENSIONS: [&str; 7] = ["bz2", "gz", "tar", "tgz", "xz", "zip", "zst"];
+
+/// The extensions of those models that are never data.
+const WEIGHTS_EXTENSIONS: [&str; 4] = ["ckpt", "keras", "pth", "safetensors"];
+
+/// The words with which people and libraries name what a run puts out. Each may end in an `s`.
+const OUTPUT_WORDS: &str = "
+    out output outdir outfile result pred predict prediction log logdir save saved artifact figure
+    fig plot report metric hparam checkpoint ckpt model weight epoch experiment exp runs version
+    mlruns tensorboard wandb";
+
+/// Whether a path or an option is named like an output, as `--save-dir` and `version_3/` are.
+pub fn is_named_output(path: &Path) -> bool {
+    let is_listed = |word: &String| {
+        OUTPUT_WORDS.split_whitespace().any(|it| it == word || Some(it) == word.strip_suffix('s'))
+    };
+    is_log(path)
+        || has_extension(path, &WEIGHTS_EXTENSIONS)
+        || words(&path.to_string_lossy()).iter().any(is_listed)
+}
 
 /// Whether a path has a word with which programs name what they can work out again, as in
 /// `labels.cache` or `cache-3f1a.arrow`.
@@ -43,5 +63,5 @@ pub fn is_archive(path: &Path) -> bool {
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().and_then(OsStr::to_str).is_some_and(|it| extensions.contains(&it))
+    path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }

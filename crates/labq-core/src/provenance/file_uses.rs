@@ -20,8 +20,11 @@ const OVERWRITING_CALLS: [&str; 8] = [
 const READING_WORDS: [&str; 4] = ["genfromtxt", "imread", "load", "read"];
 /// The commands that only read the files that they are given.
 const READING_COMMANDS: [&str; 7] = ["awk", "cat", "cut", "grep", "head", "tail", "wc"];
-/// The parts of a call of `open` that may let it write.
-const WRITING_MODES: [&str; 7] = ["'w", "\"w", "'x", "\"x", "+'", "+\"", "mode"];
+/// The parts of a call that reads a file, and may write it too.
+const ALSO_WRITING: [&str; 10] =
+    ["'w", "\"w", "'x", "\"x", "+'", "+\"", "mode=", ", mode)", "shelve", "update"];
+/// The calls that only ask whether a file is there.
+const ASKING_CALLS: [&str; 3] = ["exists", "is_file", "isfile"];
 /// The calls that only mention a path.
 const MENTIONING_CALLS: [&str; 7] =
     ["print(", "echo ", ".info(", ".debug(", ".warning(", ".mkdir(", "makedirs("];
@@ -44,6 +47,10 @@ pub struct FileUses {
 impl FileUses {
     pub fn may_read(self) -> bool {
         self.reads || self.is_unclear
+    }
+
+    pub fn writes(self) -> bool {
+        self.overwrites || self.appends
     }
 
     pub fn only_reads(self) -> bool {
@@ -80,7 +87,7 @@ impl FileUses {
             } else if (is_program && has_any(&OVERWRITING_CALLS)) || (!is_program && redirects(">"))
             {
                 self.overwrites = true;
-                self.reads |= has_any(&["read_", "load(", "exists", "is_file", "isfile"]);
+                self.reads |= has_any(&["read_", "load("]) || has_any(&ASKING_CALLS);
             } else if !is_holder && !has_any(&MENTIONING_CALLS) {
                 let reads =
                     if is_program { calls_reader(statement) } else { runs_reader(statement) };
@@ -97,10 +104,9 @@ impl FileUses {
 /// Whether a statement of a program has a call that reads a file.
 fn calls_reader(statement: &str) -> bool {
     let calls = statement.split('(').rev().skip(1).filter_map(|before| words(before).last());
-    calls.flat_map(|call| call.split('_')).any(|word| {
-        READING_WORDS.iter().any(|start| word.starts_with(start))
-            || (word == "open" && !WRITING_MODES.iter().any(|mode| statement.contains(mode)))
-    })
+    let reads = |word: &str| word == "open" || READING_WORDS.iter().any(|it| word.starts_with(it));
+    let mut calls = calls.filter(|call| ASKING_CALLS.contains(call) || call.split('_').any(reads));
+    calls.next().is_some() && !ALSO_WRITING.iter().any(|part| statement.contains(part))
 }
 
 /// Whether a statement of a shell script is a command that reads files.
@@ -179,6 +185,7 @@ fn a_file_is_only_read_if_every_statement_shows_that() {
         uses.only_reads()
     };
     assert!(only_reads("path = '/d/a.csv'\nprint(path)\nrows = pd.read_csv(path)", true));
+    assert!(only_reads("p = root / 'a.csv'\nassert p.exists()\nnp.loadtxt(p)", true));
     assert!(only_reads("for line in open('a.csv'): pass", true));
     assert!(only_reads("cat a.csv >> all; sort < a.csv", false));
     assert!(!only_reads("open('a.csv', 'r+').read", true));

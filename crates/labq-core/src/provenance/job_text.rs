@@ -94,7 +94,7 @@ impl JobText {
     }
 
     fn find_written(&self) -> Mentions {
-        let mut mentions = Mentions::default();
+        let mut mentions = Mentions::of_writes();
         let scripts = self.files.iter().filter(|(path, _)| !needs_quotes(path));
         for text in scripts.map(|(_, text)| text).chain([&self.command]) {
             for target in text.split('>').skip(1).filter_map(|rest| rest.split_whitespace().next())

@@ -55,6 +55,8 @@ pub struct Mentions {
     /// The folders that paths lead through.
     parents: HashSet<String>,
     patterns: HashSet<Pattern>,
+    /// Whether a name such as `scores_{seed}` counts, to which a library may add the extension.
+    takes_stems: bool,
 }
 
 /// A file name with a wildcard. An empty part matches anything.
@@ -77,6 +79,11 @@ impl Pattern {
 }
 
 impl Mentions {
+    /// Makes one for statements that are known to write files.
+    pub(super) fn of_writes() -> Self {
+        Self { takes_stems: true, ..Self::default() }
+    }
+
     /// Adds the paths in a command or in the value of a parameter, where any word may be a path.
     pub fn add_command(&mut self, text: &str) {
         for word in text.split(is_separator) {
@@ -120,14 +127,17 @@ impl Mentions {
         // A bare `.png` is the end of a name that is put together.
         let wildcard = if name.starts_with('.') { Some(0) } else { name.find(WILDCARDS) };
         let Some(wildcard) = wildcard else { return };
-        let extension = extension_of(name);
+        // A bracket cuts a word short, as in `{sys.argv[1]}`.
+        let is_cut_short = name.rfind('{') > name.rfind('}');
+        let extension = if is_cut_short { "" } else { extension_of(name) };
         let pattern = Pattern {
             folder: parts.pop().unwrap_or_default().to_owned(),
             start: name[..wildcard].to_owned(),
             extension: if extension.contains(WILDCARDS) { "" } else { extension }.to_owned(),
             is_glob: name.contains(['*', '?']),
         };
-        let has_start = pattern.is_glob && !pattern.start.is_empty();
+        let is_stem = self.takes_stems && pattern.start.ends_with(['_', '-']);
+        let has_start = (pattern.is_glob || is_stem) && !pattern.start.is_empty();
         if has_start || !pattern.folder.is_empty() || !pattern.extension.is_empty() {
             self.patterns.insert(pattern);
         }

@@ -1,16 +1,16 @@
 //! Tells one more sample from a cache of the same type, by the names of the files beside it.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::has_extension;
 use crate::authorship::words;
 
 /// The extensions of what cameras, microphones and sequencers record. Such samples have any names.
-const RECORDING_EXTENSIONS: [&str; 15] = [
+const RECORDING_EXTENSIONS: [&str; 18] = [
     "avi", "bmp", "dcm", "edf", "fast5", "fastq", "flac", "jpeg", "jpg", "mp3", "mp4", "png",
-    "pod5", "tif", "wav",
+    "ogg", "pod5", "tif", "tiff", "wav", "webp",
 ];
 
 const SEPARATORS: [char; 3] = ['_', '-', '.'];
@@ -34,14 +34,15 @@ struct Shape {
 
 impl Shape {
     fn of(path: &Path) -> Self {
-        let stem = path.file_stem().filter(|_| !is_recording(path)).unwrap_or_default();
+        let stem =
+            if is_recording(path) { "".as_ref() } else { path.file_stem().unwrap_or_default() };
         // A single letter counts samples as well as a number does.
         let is_count = |word: &String| word.len() == 1 || word.contains(char::is_numeric);
         let stem = stem.to_string_lossy();
         let parts = stem.split(SEPARATORS).filter(|part| !is_hash(part));
         Self {
             folder: path.parent().map(Path::to_owned),
-            extension: path.extension().map(OsString::from),
+            extension: path.extension().map(OsStr::to_ascii_lowercase),
             words: parts.flat_map(words).filter(|word| !is_count(word)).collect(),
         }
     }

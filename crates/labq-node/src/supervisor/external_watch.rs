@@ -14,10 +14,11 @@ use labq_store::Store;
 use labq_store::environments::is_environment;
 use labq_store::fingerprints::external::ExternalListing;
 
-use super::folder_parts::{ChangedFolder, is_only_read, write_between};
+use super::folder_parts::ChangedFolder;
 use super::possible_caches::{self, PossibleCaches};
 use super::programs::Programs;
 use super::scratch::{self, ScratchFolders, is_shared};
+use super::write_signs::{WriteSigns, options_in};
 use crate::environment::Environment;
 use crate::machine;
 
@@ -36,8 +37,8 @@ pub struct ExternalWatch {
     store: Store,
     host: String,
     programs: Programs,
-    /// The words of the current run's command, and the name and the value of each parameter.
-    arguments: Vec<String>,
+    /// The options and parameters of the current run, each with its value.
+    options: Vec<(String, String)>,
     /// The inputs that every run of the job has, by name.
     common: BTreeMap<String, (PathBuf, ExternalKind)>,
     scratch_folders: ScratchFolders,
@@ -106,7 +107,7 @@ impl ExternalWatch {
             store: local_dir.clone(),
             host: submission.owner.host.clone(),
             programs: Programs::of(attempt),
-            arguments: Vec::new(),
+            options: Vec::new(),
             common,
             scratch_folders,
             listed: BTreeMap::new(),
@@ -131,18 +132,15 @@ impl ExternalWatch {
                 of_command.add_command(&text);
             }
         }
-        self.arguments.clear();
+        self.options.clear();
         for text in job.command().iter().map(|text| template::fill(text, value)) {
             of_command.add_command(&text);
-            let words = text
-                .split(|c: char| c.is_whitespace() || "=\"';&|".contains(c))
-                .filter(|word| !word.is_empty());
-            self.arguments.extend(words.map(|word| word.trim_start_matches('-').to_owned()));
+            self.options.extend(options_in(&text));
         }
         // A Python job and `{options}` get the parameters without a placeholder for each.
         for (name, value) in run.params.iter().filter_map(|(name, _)| Some((name, value(name)?))) {
             of_command.add_path(&value);
-            self.arguments.extend([name.to_owned(), value]);
+            self.options.push((name.to_owned(), value));
         }
         let mut inputs = self.common.clone();
         inputs.extend(named_paths(attempt, of_command.paths.iter().map(String::as_str)));
@@ -197,22 +195,9 @@ impl ExternalWatch {
             let after = ExternalListing::take(&input.path, input.kind);
             if input.kind == ExternalKind::Dataset {
                 among_inputs.extend(after.new_since(&before.listing));
-            } else {
-                input.write = write_between(&before.listing, &after, &self.store);
-            }
-            if input.write.is_some() {
+            } else if before.listing.id() != after.id() {
                 changed.push(input.path.clone());
-            }
-            if input.write.is_some() && !is_scratch(name, input.kind) {
-                let (text, store) = (self.programs.text(), &self.store);
-                let folder =
-                    ChangedFolder { input, before: &before.listing, after: &after, text, store };
-                if folder.has_only_grown() || self.only_reads(name, input) {
-                    input.write = None;
-                } else {
-                    let parts = folder.parts().into_iter();
-                    entries.extend(parts.map(|(part, input)| (format!("{name}/{part}"), input)));
-                }
+                entries.extend(self.judge_change(name, input, (&before.listing, &after)));
             }
             among_inputs.extend(after.caches);
         }
@@ -256,14 +241,30 @@ impl ExternalWatch {
         paths.map(input).collect()
     }
 
-    /// Whether the job only reads a file that it has under this name, or gets through an option.
-    fn only_reads(&self, name: &str, input: &ExternalInput) -> bool {
-        let text = self.programs.text();
-        let mut options = self.arguments.windows(2).filter(|pair| pair[1] == name);
-        input.write == Some(Write::Changed)
-            && input.path.is_file()
-            && (is_only_read(&input.path, text)
-                || options.any(|pair| text.uses_of_option(&pair[0]).only_reads()))
+    /// Notes in an input whether the run has written it, and returns its parts if it is a folder.
+    fn judge_change(
+        &self,
+        name: &str,
+        input: &mut ExternalInput,
+        (before, after): (&ExternalListing, &ExternalListing),
+    ) -> ExternalInputs {
+        if is_scratch(name, input.kind) {
+            input.write = Some(if before.is_empty() { Write::Created } else { Write::Changed });
+            return ExternalInputs::new();
+        }
+        let options = self.options.iter().filter(|(_, value)| value == name);
+        let options = options.map(|(option, _)| option.as_str()).collect();
+        let signs = WriteSigns { text: self.programs.text(), root: &input.path, options };
+        input.write = signs.write_between("".as_ref(), (before, after), &self.store);
+        if input.write.is_none() || !input.path.is_dir() {
+            return ExternalInputs::new();
+        }
+        let folder = ChangedFolder::new((before, after), &signs, &self.store);
+        if input.write == Some(Write::Changed) {
+            input.write = folder.write();
+        }
+        let parts = if input.write.is_some() { folder.parts(input) } else { Vec::new() };
+        parts.into_iter().map(|(part, input)| (format!("{name}/{part}"), input)).collect()
     }
 }
 

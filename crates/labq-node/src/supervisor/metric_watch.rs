@@ -2,27 +2,25 @@
 //! to its search.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use labq_core::curve::Curves;
 use labq_core::job::Program;
-use labq_core::provenance::JobText;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::submission::Submission;
 use labq_engine::attempt::{Attempt, HostSubmission, Searcher};
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Naming, Root, tables_in};
+use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Naming, OldFiles, Root};
 use labq_store::metrics::{Extent, Reader, Sources, Stage, digest};
 use labq_store::snapshot;
 
 use super::Inbox;
-use super::programs::Programs;
+use super::old_tables::OldTables;
 use super::shared_folder::SharedFolder;
 use super::work_dirs::Folders;
-use crate::sys::RewriteWatch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// The same where a search may stop the run, which until then takes time from the others.
@@ -31,8 +29,6 @@ const SHORTEST_SEARCH_PAUSE: Duration = Duration::from_millis(50);
 const USUAL_PAUSE: Duration = Duration::from_secs(15);
 /// The pause is also this many times as long as the last look took.
 const REST_FACTOR: u32 = 50;
-/// Each watched table takes a mapping and an inotify watch, of which a process has only so many.
-const MOST_TABLES: usize = 1_000;
 
 type Slot = Mutex<Option<Watch>>;
 
@@ -43,8 +39,8 @@ pub struct MetricWatcher {
     shortest_pause: Duration,
     /// The baseline of the latest attempt that worked in place, most of which holds for the next.
     baseline: Baseline,
-    /// For each job, the tables of metrics that come with the code.
-    tables: HashMap<String, Vec<PathBuf>>,
+    /// For each job, the files with metrics that come with the code.
+    old_files: HashMap<String, Arc<OldFiles>>,
 }
 
 /// One attempt that is being watched.
@@ -55,9 +51,7 @@ struct Watch {
     log: PathBuf,
     named: NamedFiles,
     found: FoundMetrics,
-    /// It watches the tables that were there before the attempt, if there are any.
-    old_tables: Option<RewriteWatch>,
-    programs: Programs,
+    old_tables: Option<OldTables>,
     digest: digest::Writer,
     began: Instant,
     due: Instant,
@@ -96,7 +90,7 @@ impl MetricWatcher {
         };
         // Without the thread, metrics show only when a run has ended.
         let _ = std::thread::Builder::new().spawn(keep_watching).map_err(crate::log);
-        Self { slot, shortest_pause, baseline: Baseline::default(), tables: HashMap::new() }
+        Self { slot, shortest_pause, baseline: Baseline::default(), old_files: HashMap::new() }
     }
 
     pub fn watch(
@@ -118,29 +112,28 @@ impl MetricWatcher {
             reader: Reader::new(Extent::Whole, code.clone()),
             has_fallen_behind: Arc::clone(&inbox.has_fallen_behind),
         });
-        let (mut shared, mut tables) = (None, Vec::new());
+        let (mut shared, mut found) = (None, FoundMetrics::default());
         if let Some(code) = code {
-            let stored = self.tables.entry(attempt.job.name.clone());
-            let stored = stored.or_insert_with(|| tables_in(&code, &named));
-            tables.extend(stored.iter().map(|table| folders.work.join(table)));
+            let stored = self.old_files.entry(attempt.job.name.clone());
+            found.old.files =
+                stored.or_insert_with(|| OldFiles::in_code(&code, &named).into()).clone();
             roots.push(Root { path: folders.work.clone(), code: Some(code) });
         } else if !matches!(attempt.job.program, Program::Ludwig(_)) {
             // A Ludwig job has a folder of its own there, which becomes `saves/`.
             let earlier = std::mem::take(&mut self.baseline);
             let entered = SharedFolder::enter(attempt, &folders.work, &named, earlier);
             shared = entered.map_err(crate::log).ok();
-            tables.extend(shared.iter().flat_map(|shared| shared.baseline().tables()));
+            found.old.files =
+                shared.as_ref().map(|it| it.baseline().old_files()).unwrap_or_default().into();
         }
-        tables.truncate(MOST_TABLES);
         let began = Instant::now();
         *lock(&self.slot) = Some(Watch {
             roots,
             shared,
             log: attempt.folder.log(),
             named,
-            found: FoundMetrics::default(),
-            old_tables: RewriteWatch::start(&tables),
-            programs: Programs::of(attempt),
+            old_tables: OldTables::watch(attempt, &folders.work, &found.old.files),
+            found,
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
             due: began + self.shortest_pause,
@@ -165,12 +158,15 @@ impl Watching<'_> {
         let stay_behind = attempt.job.fetch.is_some()
             || watch.shared.is_some()
             || (attempt.job.resume.is_some() && !is_last);
-        watch.note_rewrites();
-        let has_rewritten = watch.found.has_begun_anew() || !watch.found.written_anew.is_empty();
-        if attempt.searcher.is_none() && (stay_behind || has_rewritten) {
+        watch.note_old_tables();
+        let has_met_old = watch.found.has_begun_anew() || watch.found.old.is_any();
+        if attempt.searcher.is_none() && (stay_behind || has_met_old) {
             watch.look(stage);
         }
-        if !stay_behind && !watch.found.has_begun_anew() {
+        let overruled = watch.found.labels_with_old_rows();
+        if !overruled.is_empty() {
+            let _ = watch.digest.overrule(overruled).map_err(crate::log);
+        } else if !stay_behind && !watch.found.has_begun_anew() {
             let _ = watch.digest.delete().map_err(crate::log);
         }
         self.0.baseline = watch.shared.map(SharedFolder::leave).unwrap_or_default();
@@ -184,24 +180,10 @@ impl Drop for Watching<'_> {
 }
 
 impl Watch {
-    /// Notes the old tables that the run has written anew without loading them.
-    fn note_rewrites(&mut self) {
-        for (table, reads) in
-            self.old_tables.as_mut().map_or(Vec::new(), RewriteWatch::written_anew)
-        {
-            if reads == 0 || (reads == 1 && self.was_only_backed_up(&table)) {
-                self.found.written_anew.insert(table);
-            }
+    fn note_old_tables(&mut self) {
+        if let Some(tables) = &mut self.old_tables {
+            tables.update(&mut self.found.old, &self.roots, &self.named);
         }
-    }
-
-    /// Whether a backup of the code accounts for one read of a table, and the job shows no other.
-    fn was_only_backed_up(&self, table: &Path) -> bool {
-        let mut in_code = self.roots.iter().filter_map(|root| table.strip_prefix(&root.path).ok());
-        let has_backup = |path| self.roots.iter().any(|root| root.has_backup(path, &self.named));
-        let may_load =
-            |text: &JobText| text.uses_of(table).may_read() || text.mentioned().finds(table);
-        in_code.any(has_backup) && !may_load(self.programs.text())
     }
 
     /// Updates the digest. For a search, it returns all curves if there is anything new in them.
@@ -209,7 +191,7 @@ impl Watch {
         let start = Instant::now();
         let own = self.roots.iter().flat_map(|root| root.candidates(&self.named));
         let (mut candidates, mut complaints) = (Vec::from_iter(own), Vec::new());
-        self.note_rewrites();
+        self.note_old_tables();
         if let Some(shared) = &mut self.shared {
             candidates.extend(shared.own_files(&mut complaints));
         }

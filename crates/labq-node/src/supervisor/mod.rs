@@ -18,6 +18,7 @@ mod metric_watch;
 mod monitor;
 mod moved_project;
 pub mod nodes;
+mod old_tables;
 mod possible_caches;
 mod preload;
 mod programs;
@@ -28,6 +29,7 @@ mod scratch;
 mod shared_folder;
 mod stall;
 mod work_dirs;
+mod write_signs;
 
 use std::io;
 use std::os::fd::AsFd;

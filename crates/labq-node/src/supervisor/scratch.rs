@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use globset::Glob;
+use labq_core::authorship::words;
 use labq_core::provenance::is_cache;
 
 use crate::environment::Environment;
@@ -55,11 +56,11 @@ impl ScratchFolders {
     /// Takes a variable if it names a scratch folder, and says whether it does. A temporary folder
     /// that is called a cache or data does not, since all of it is the job's.
     pub fn offer(&mut self, name: &str, value: &str) -> bool {
-        let is_jobs = is_cache(name.as_ref())
+        let is_the_jobs_own = is_cache(name.as_ref())
             || is_cache(value.as_ref())
-            || name.to_lowercase().contains("data");
+            || words(name).iter().any(|word| word.starts_with("data"));
         let is_scratch = (is_of_system(name) && value.starts_with('/'))
-            || (is_temporary(value.as_ref()) && !is_jobs);
+            || (is_temporary(value.as_ref()) && !is_the_jobs_own);
         if is_scratch {
             self.0.insert(name.to_owned(), value.to_owned());
         }

@@ -24,6 +24,24 @@ use std::time::Duration;
 
 use labq_engine::submitter::Limits;
 
+/// What processes have done with a file that a [`RewriteWatch`] watches.
+#[derive(Debug)]
+pub struct FileUse {
+    pub path: std::path::PathBuf,
+    /// How often its old content may have been read.
+    pub reads: u32,
+    pub fate: Fate,
+}
+
+/// What has become of a file's old content.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Kept,
+    AddedTo,
+    /// The file has been emptied or replaced.
+    WrittenAnew,
+}
+
 /// The environment variable that tags the processes of a run.
 pub const TAG_VARIABLE: &str = labq_core::variables::SUPERVISOR_TAG;
 

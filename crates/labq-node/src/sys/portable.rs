@@ -21,15 +21,15 @@ fn output(program: &str, arguments: &[&str]) -> String {
 }
 
 /// Only Linux can tell that a file was written anew.
-pub enum RewriteWatch {}
+pub struct RewriteWatch;
 
 impl RewriteWatch {
-    pub fn start(_: &[PathBuf]) -> Option<Self> {
-        None
+    pub fn start(_: &[PathBuf]) -> std::io::Result<Self> {
+        Ok(Self)
     }
 
-    pub fn written_anew(&mut self) -> Vec<(PathBuf, u32)> {
-        match *self {}
+    pub fn uses(&self) -> Vec<super::FileUse> {
+        Vec::new()
     }
 }
 

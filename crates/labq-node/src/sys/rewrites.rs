@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::PipeWriter;
+use std::io::{self, PipeWriter};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -15,19 +15,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use super::{Fate, FileUse};
+
 const MARK: [u8; 8] = *b"\0labq\0\0\0";
 
-/// The magic numbers of SMB's file systems, on which an open file cannot be replaced.
-const SMB: [u32; 2] = [0xFF53_4D42, 0xFE53_4D42];
+/// The magic numbers of SMB's file systems and of NFS. A mapped file cannot be replaced on the
+/// former, and on the latter its folder cannot be deleted.
+const UNMAPPABLE: [u32; 3] = [0xFF53_4D42, 0xFE53_4D42, 0x6969];
 
-/// Watches some files until each has been written anew.
+/// Watches some files until each has been written to.
 pub struct RewriteWatch {
-    watcher: Arc<Watcher>,
-    /// Closing it ends the thread that looks at each write.
+    shared: Arc<Shared>,
+    /// Closing it ends the thread that judges each first write.
     _alive: PipeWriter,
 }
 
-struct Watcher {
+/// What the watch shares with its thread.
+struct Shared {
     inotify: OwnedFd,
     /// This process's memory. A page that is gone gives an error here, and no signal.
     memory: File,
@@ -40,15 +44,15 @@ type Files = HashMap<i32, Watched>;
 struct Watched {
     path: PathBuf,
     inode: u64,
-    page: Page,
+    size: u64,
+    page: Option<Page>,
     /// How often any process has read it, or has opened it to map it.
     reads: u32,
     /// Whether the latest of those has yet to close it.
     is_being_read: bool,
     /// How many of them came before the latest write, if there has been one.
     reads_at_write: Option<u32>,
-    /// How many of them there were when it was first seen to have been emptied.
-    reads_when_emptied: Option<u32>,
+    fate: Fate,
 }
 
 impl Watched {
@@ -57,12 +61,7 @@ impl Watched {
         self.path.metadata().is_ok_and(|now| now.ino() != self.inode)
     }
 
-    /// Returns the most reads that its old content can have had.
-    fn reads_of_old(&self) -> u32 {
-        self.reads_when_emptied.zip(self.reads_at_write).map_or(self.reads, |(a, b)| a.min(b))
-    }
-
-    fn note(&mut self, event: ReadFlags) {
+    fn count(&mut self, event: ReadFlags) {
         if event.contains(ReadFlags::MODIFY) {
             self.reads_at_write = Some(self.reads);
         } else if event.intersects(ReadFlags::ACCESS | ReadFlags::CLOSE_NOWRITE) {
@@ -75,95 +74,109 @@ impl Watched {
 }
 
 impl RewriteWatch {
-    /// Returns `None` if there is nothing to watch, or no way to.
-    pub fn start(paths: &[PathBuf]) -> Option<Self> {
-        if paths.is_empty() {
-            return None;
-        }
-        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-        let memory = File::options().read(true).write(true).open("/proc/self/mem").ok()?;
-        let watcher = Arc::new(Watcher { inotify, memory, files: Mutex::default() });
-        *watcher.files() = paths.iter().filter_map(|path| watcher.add(path)).collect();
+    pub fn start(paths: &[PathBuf]) -> io::Result<Self> {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let memory = File::options().read(true).write(true).open("/proc/self/mem")?;
+        let shared = Arc::new(Shared { inotify, memory, files: Mutex::default() });
+        *shared.files() = paths.iter().filter_map(|path| shared.add(path)).collect();
 
-        // A program may read its own rows an epoch later and write them again, so no look can wait.
-        let ((ended, alive), shared) = (std::io::pipe().ok()?, Arc::clone(&watcher));
-        let look_at_each_write = move || {
-            let mut sources =
-                [PollFd::new(&ended, PollFlags::IN), PollFd::new(&shared.inotify, PollFlags::IN)];
+        // A program may read its own rows an epoch later and write them again, so this cannot wait.
+        let ((ended, alive), of_thread) = (io::pipe()?, Arc::clone(&shared));
+        std::thread::Builder::new().spawn(move || {
+            let mut sources = [
+                PollFd::new(&ended, PollFlags::IN),
+                PollFd::new(&of_thread.inotify, PollFlags::IN),
+            ];
             while rustix::io::retry_on_intr(|| poll(&mut sources, None)).is_ok()
                 && sources[0].revents().is_empty()
             {
-                shared.look(&mut shared.files());
+                of_thread.judge_writes(&mut of_thread.files());
             }
-        };
-        std::thread::Builder::new().spawn(look_at_each_write).ok()?;
-        Some(Self { watcher, _alive: alive })
+        })?;
+        Ok(Self { shared, _alive: alive })
     }
 
-    /// Returns the files that have been emptied or replaced since the last call, each with how
-    /// often it may have been read before. Call it before reading them, since that would count too.
-    pub fn written_anew(&mut self) -> Vec<(PathBuf, u32)> {
-        let mut files = self.watcher.files();
-        let replaced = files.iter().filter(|(_, file)| file.is_replaced());
+    /// Returns what has been done with each file so far.
+    pub fn uses(&self) -> Vec<FileUse> {
+        let mut files = self.shared.files();
+        let replaced = files.iter().filter(|(_, it)| it.fate == Fate::Kept && it.is_replaced());
         let replaced: Vec<i32> = replaced.map(|(id, _)| *id).collect();
-        self.watcher.look(&mut files);
-        let rewritten =
-            files.extract_if(|id, file| file.reads_when_emptied.is_some() || replaced.contains(id));
-        let finish = |(id, file): (i32, Watched)| {
-            self.watcher.forget(id);
-            (file.path.clone(), file.reads_of_old())
-        };
-        rewritten.map(finish).collect()
+        // The events are read second, so that they include all that came before a replacement.
+        self.shared.judge_writes(&mut files);
+        for id in replaced {
+            if let Some(file) = files.get_mut(&id).filter(|it| it.fate == Fate::Kept) {
+                self.shared.settle(id, file, Fate::WrittenAnew);
+            }
+        }
+        files
+            .values()
+            .map(|it| FileUse { path: it.path.clone(), reads: it.reads, fate: it.fate })
+            .collect()
     }
 }
 
-impl Watcher {
+impl Shared {
     fn files(&self) -> MutexGuard<'_, Files> {
         self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn add(&self, path: &Path) -> Option<(i32, Watched)> {
         let file = File::open(path).ok()?;
-        if SMB.contains(&(rustix::fs::fstatfs(&file).ok()?.f_type as u32)) {
-            return None;
+        let found = file.metadata().ok()?;
+        let mut page = None;
+        if !UNMAPPABLE.contains(&(rustix::fs::fstatfs(&file).ok()?.f_type as u32)) {
+            let page = page.insert(Page::of(&file)?);
+            self.memory.write_all_at(&MARK, page.0 as u64).ok()?;
         }
-        let (inode, page) = (file.metadata().ok()?.ino(), Page::of(&file)?);
-        self.memory.write_all_at(&MARK, page.0 as u64).ok()?;
+        // Closing it later would count as a read.
+        drop(file);
         let reading = WatchFlags::OPEN | WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE;
         let id = inotify::add_watch(&self.inotify, path, reading | WatchFlags::MODIFY).ok()?;
-        let (reads, is_being_read, reads_at_write, reads_when_emptied) = Default::default();
-        let path = path.to_owned();
-        Some((
-            id,
-            Watched { path, inode, page, reads, is_being_read, reads_at_write, reads_when_emptied },
-        ))
+        let watched = Watched {
+            path: path.to_owned(),
+            inode: found.ino(),
+            size: found.len(),
+            page,
+            reads: 0,
+            is_being_read: false,
+            reads_at_write: None,
+            fate: Fate::Kept,
+        };
+        Some((id, watched))
     }
 
-    fn forget(&self, id: i32) {
-        // The kernel ends the watch of a deleted file by itself.
-        let _ = inotify::remove_watch(&self.inotify, id);
-    }
-
-    /// Judges each file by its first write. One that has been added to is watched no longer.
-    fn look(&self, files: &mut Files) {
+    /// Settles the fate of each file that has had its first write.
+    fn judge_writes(&self, files: &mut Files) {
         self.read_events(files);
-        let is_due =
-            |file: &Watched| file.reads_at_write.is_some() && file.reads_when_emptied.is_none();
+        let is_due = |file: &Watched| file.fate == Fate::Kept && file.reads_at_write.is_some();
         while let Some((&id, file)) = files.iter().find(|(_, file)| is_due(file)) {
-            if self.has_lost_mark(file) {
-                // The events are read again, so that they include all that came before the emptying.
-                self.read_events(files);
-                files.entry(id).and_modify(|file| file.reads_when_emptied = Some(file.reads));
-            } else {
-                files.remove(&id);
-                self.forget(id);
+            let reads = file.reads;
+            let has_lost_mark = file.page.as_ref().is_some_and(|page| !self.has_mark(page));
+            let size = file.path.metadata().map_or(file.size, |now| now.len());
+            // The events are read again, so that they include all that came before the emptying.
+            self.read_events(files);
+            let Some(file) = files.get_mut(&id).filter(|it| is_due(it)) else { continue };
+            if !has_lost_mark && size >= file.size {
+                self.settle(id, file, Fate::AddedTo);
+            } else if size > 0 {
+                file.reads = file.reads_at_write.unwrap_or(reads);
+                self.settle(id, file, Fate::WrittenAnew);
+            } else if file.reads == reads {
+                // The event of its emptying may be yet to come, so all reads count.
+                self.settle(id, file, Fate::WrittenAnew);
             }
         }
     }
 
-    fn has_lost_mark(&self, file: &Watched) -> bool {
+    fn settle(&self, id: i32, file: &mut Watched, fate: Fate) {
+        (file.fate, file.page) = (fate, None);
+        // The kernel ends the watch of a deleted file by itself.
+        let _ = inotify::remove_watch(&self.inotify, id);
+    }
+
+    fn has_mark(&self, page: &Page) -> bool {
         let mut start = [0; MARK.len()];
-        self.memory.read_exact_at(&mut start, file.page.0 as u64).is_err() || start != MARK
+        self.memory.read_exact_at(&mut start, page.0 as u64).is_ok() && start == MARK
     }
 
     fn read_events(&self, files: &mut Files) {
@@ -171,9 +184,14 @@ impl Watcher {
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
         while let Ok(event) = events.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                files.clear();
+                // Anything may have been done with them.
+                for (id, file) in files.iter_mut().filter(|(_, it)| it.fate == Fate::Kept) {
+                    self.settle(*id, file, Fate::AddedTo);
+                }
+            } else if let Some(file) = files.get_mut(&event.wd()).filter(|it| it.fate == Fate::Kept)
+            {
+                file.count(event.events());
             }
-            files.entry(event.wd()).and_modify(|file| file.note(event.events()));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Hashes files outside the project, at a cost that is bounded however many and large they are.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
-use std::fs::Metadata;
+use std::fs::{DirEntry, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -16,13 +16,15 @@ use crate::{Store, files};
 /// is known by its modification time, which changes when an entry is added, removed or replaced.
 const MOST_ENTRIES: usize = 5_000;
 /// The most entries that are looked at in search of a group's files.
-const MOST_SEARCHED: usize = 50_000;
+const MOST_SEARCHED: usize = 200_000;
 
 /// The files and the unlisted folders at a path, at one time.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct ExternalListing {
     root: PathBuf,
     entries: Vec<(PathBuf, Metadata)>,
+    /// A hash of the paths of a group's further files, or else nothing.
+    further: String,
     /// The files and folders in it that are called caches, and so are no input.
     pub caches: Vec<PathBuf>,
 }
@@ -59,33 +61,41 @@ impl ExternalListing {
                 entries.push((relative, metadata));
             }
         }
-        Self { root: root.to_owned(), entries, caches }
+        Self { root: root.to_owned(), entries, further: String::new(), caches }
     }
 
-    /// Lists the first files of a group. What else the folder holds has no effect on the listing.
+    /// Lists the first files of a group, and knows the others by their names. Files outside the group
+    /// only count towards the limit of the search.
     pub fn of_group(root: &Path, group: &FileGroup) -> Self {
-        let (mut entries, mut searched) = (Vec::new(), 0);
+        let (mut members, mut room) = (Vec::new(), MOST_SEARCHED);
         let mut pending = VecDeque::from([PathBuf::new()]);
-        while let Some(folder) = pending.pop_front().filter(|_| entries.len() < MOST_ENTRIES) {
+        while let Some(folder) = pending.pop_front() {
             let listed = files::under(root, &folder).read_dir().into_iter().flatten().flatten();
-            let names = listed.take(MOST_SEARCHED + 1 - searched).map(|entry| entry.file_name());
-            let mut names: Vec<_> = names.collect();
-            searched += names.len();
-            if searched > MOST_SEARCHED {
-                break;
-            }
-            names.retain(|name| is_data(name) && !is_cache(name.as_ref()));
-            names.sort();
-            for path in names.iter().map(|name| folder.join(name)) {
-                if path.iter().count() < group.depth {
+            let mut listed = Vec::from_iter(listed.take(room + 1));
+            let Some(left) = room.checked_sub(listed.len()) else { break };
+            room = left;
+            listed.sort_by_cached_key(DirEntry::file_name);
+            for entry in listed {
+                let (name, is_file) =
+                    (entry.file_name(), entry.file_type().is_ok_and(|it| it.is_file()));
+                let path = folder.join(&name);
+                if !is_data(&name) || is_cache(name.as_ref()) {
+                    continue;
+                } else if FileGroup::of(&path) == *group {
+                    members.push(path);
+                } else if !is_file && path.iter().count() < group.depth {
                     pending.push_back(path);
-                } else if FileGroup::of(&path) == *group && entries.len() < MOST_ENTRIES {
-                    let found = root.join(&path).metadata().ok().filter(Metadata::is_file);
-                    entries.extend(found.map(|found| (path, found)));
                 }
             }
         }
-        Self { root: root.to_owned(), entries, caches: Vec::new() }
+        let further =
+            short_hash(format!("{:?}", members.split_off(members.len().min(MOST_ENTRIES))));
+        let entry = |path: PathBuf| {
+            let found = root.join(&path).metadata().ok().filter(Metadata::is_file)?;
+            Some((path, found))
+        };
+        let entries = members.into_iter().filter_map(entry).collect();
+        Self { root: root.to_owned(), entries, further, caches: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -128,20 +138,20 @@ impl ExternalListing {
         Self {
             root: self.root.join(entry),
             entries: self.entries.iter().filter_map(inner).collect(),
-            caches: Vec::new(),
+            ..Self::default()
         }
     }
 
     /// Returns the part of the listing that belongs to a group.
     pub fn only(&self, group: &FileGroup) -> Self {
         let entries = self.entries.iter().filter(|(path, _)| FileGroup::of(path) == *group);
-        Self { root: self.root.clone(), entries: entries.cloned().collect(), caches: Vec::new() }
+        Self { root: self.root.clone(), entries: entries.cloned().collect(), ..Self::default() }
     }
 
     /// Returns an id that changes with every write to what is listed.
     pub fn id(&self) -> String {
         let line = |(path, found): &(PathBuf, Metadata)| format!("{} {path:?}", Stamp::of(found));
-        short_hash(self.entries.iter().map(line).collect::<String>())
+        short_hash(self.entries.iter().map(line).collect::<String>() + &self.further)
     }
 
     /// Returns the hashes, or `None` if there are no files, as on a disk that is not mounted. The
@@ -172,7 +182,7 @@ impl ExternalListing {
         let mut entries = Vec::from_iter(&self.entries);
         entries.sort_by_key(|(_, found)| size(found));
         let mut budget = HashBudget::BRIEF;
-        let (mut content, mut times) = (String::new(), String::new());
+        let (mut content, mut times) = (self.further.clone(), String::new());
         for (path, found) in entries {
             let mut hash = None;
             if budget.spend(size(found)) {

@@ -2,13 +2,14 @@
 //!
 //! The files themselves may be huge, lie on a node's own disk, or stay behind because of `fetch`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use labq_core::curve::{Curve, Steps};
 use serde::{Deserialize, Serialize};
 
-use super::found::{FoundCurves, Origin};
+use super::found::{FoundCurves, Label, Origin};
 
 /// Keeps a line well below the longest that is read.
 const POINTS_PER_LINE: usize = 4096;
@@ -28,6 +29,10 @@ enum Line {
     Complaint {
         complaint: String,
     },
+    /// The files with these labels have rows that are not the run's, so only the digest counts.
+    Overruled {
+        overruled: BTreeSet<Label>,
+    },
 }
 
 /// What the lines of a digest add up to.
@@ -35,6 +40,7 @@ enum Line {
 pub(super) struct Digest {
     pub curves: FoundCurves,
     pub complaints: Vec<String>,
+    pub overruled: BTreeSet<Label>,
 }
 
 impl Digest {
@@ -53,6 +59,7 @@ impl Digest {
                 }
             }
             Ok(Line::Complaint { complaint }) => self.complaints.push(complaint),
+            Ok(Line::Overruled { overruled }) => self.overruled = overruled,
             Err(_) => {}
         }
     }
@@ -81,6 +88,17 @@ impl Writer {
             lines.extend(changes(origin, before, curve));
         }
         lines.extend(complaints.into_iter().map(|complaint| Line::Complaint { complaint }));
+        self.append(lines)?;
+        self.written = curves;
+        Ok(())
+    }
+
+    /// Says that the run's own files with these labels must not be read.
+    pub fn overrule(&mut self, labels: BTreeSet<Label>) -> io::Result<()> {
+        self.append(vec![Line::Overruled { overruled: labels }])
+    }
+
+    fn append(&mut self, lines: Vec<Line>) -> io::Result<()> {
         if lines.is_empty() {
             return Ok(());
         }
@@ -91,9 +109,7 @@ impl Writer {
             text.push(b'\n');
         }
         self.has_file = true;
-        fs_err::OpenOptions::new().append(true).create(true).open(&self.path)?.write_all(&text)?;
-        self.written = curves;
-        Ok(())
+        fs_err::OpenOptions::new().append(true).create(true).open(&self.path)?.write_all(&text)
     }
 
     pub fn delete(self) -> io::Result<()> {

@@ -121,6 +121,7 @@ impl Reader {
         if let Some(path) = digest {
             files::optional(self.digest.advance(&path, false, |it, line, _| it.read_line(line)))?;
             self.complaints.extend(self.digest.content.complaints.iter().cloned());
+            self.saved.retain(|origin, _| !self.digest.content.overruled.contains(&origin.label));
         }
         if let Some(path) = lines {
             self.lines.advance(&path, is_over, json_line::read_into)?;

@@ -73,6 +73,11 @@ impl Caches {
             && file.here.exists()
     }
 
+    /// Whether a job has the file's very name.
+    pub fn has_name_of(&self, path: &Path) -> bool {
+        self.jobs.iter().any(|job| job.mentioned().has_name_of(path))
+    }
+
     /// Whether a file is named after a sample beside it, as a smaller copy of a picture is.
     pub fn is_made_from_sample(&self, file: &FileInData<'_>) -> bool {
         self.samples.series.has_source_of(&file.here)

@@ -1,19 +1,22 @@
 //! Sifts the files that have appeared on one machine, and keeps those that runs may have written.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use labq_core::authorship::{Author, Writer};
 use labq_core::provenance::Write;
 use labq_core::run::State;
-use labq_store::Store;
 use labq_store::old_state::Found;
+use labq_store::{Store, files};
 
 use super::caches::{Caches, OutsideRoot, Owner};
 use super::clearing::{Candidate, Treatment, authors_of};
 use super::kinds::Harmless;
 use super::places::StateLocations;
+
+/// The most forms of name that are kept for one folder.
+const MOST_FRAMES: usize = 100;
 
 /// What is known of the runs that may have written on one machine.
 pub struct Sieve<'a> {
@@ -24,6 +27,8 @@ pub struct Sieve<'a> {
     resumers: Vec<Writer>,
     /// The paths outside the project that have changed, each with the strongest sign of a write.
     outside: BTreeMap<&'a Path, Write>,
+    /// By folder, the texts before and after a run's value in the names of its files.
+    frames: HashMap<PathBuf, BTreeSet<(String, String)>>,
     harmless: Harmless,
     caches: OnceCell<Caches>,
 }
@@ -42,8 +47,15 @@ impl<'a> Sieve<'a> {
         for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
             outside.entry(root).and_modify(|it| *it = (*it).max(*write)).or_insert(*write);
         }
+        let mut frames: HashMap<PathBuf, BTreeSet<_>> = HashMap::new();
+        for file in found {
+            let of_folder = frames.entry(files::parent(&file.path()).to_owned()).or_default();
+            if of_folder.len() < MOST_FRAMES {
+                of_folder.extend(frames_of(file, candidates));
+            }
+        }
         let (harmless, caches) = (Harmless::among(found), OnceCell::new());
-        Self { store, candidates, locations, resumers, outside, harmless, caches }
+        Self { store, candidates, locations, resumers, outside, frames, harmless, caches }
     }
 
     fn caches(&self) -> &Caches {
@@ -99,6 +111,30 @@ impl<'a> Sieve<'a> {
         let (root, &write) =
             path.ancestors().find_map(|above| self.outside.get_key_value(above))?;
         let root = OutsideRoot { path: root, write };
-        Some(self.caches().owner_outside(&path, root, self.is_harmless(file)))
+        match self.caches().owner_outside(&path, root, self.is_harmless(file)) {
+            Owner::Run if self.has_other_value(file) => Some(Owner::RunOrUser),
+            owner => Some(owner),
+        }
     }
+
+    /// Whether a file is named as a run's own are, but with another value. Someone may have run the
+    /// program by hand meanwhile.
+    fn has_other_value(&self, file: &Found) -> bool {
+        let path = file.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let mut frames = self.frames.get(files::parent(&path)).into_iter().flatten();
+        frames.any(|(start, end)| name.starts_with(start) && name.ends_with(end))
+            && frames_of(file, self.candidates).is_empty()
+            && !self.caches().has_name_of(&path)
+    }
+}
+
+/// Returns the texts around each value of a file's authors that is in its name.
+fn frames_of(file: &Found, candidates: &[Candidate<'_>]) -> Vec<(String, String)> {
+    let path = file.path();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let authors = authors_of(file, candidates);
+    let values = authors.iter().flat_map(|it| it.run.params.iter()).map(|(_, it)| it.to_string());
+    let frame = |value: String| name.split_once(&value).map(|(a, b)| (a.to_owned(), b.to_owned()));
+    values.filter_map(frame).filter(|(start, _)| !start.is_empty()).collect()
 }

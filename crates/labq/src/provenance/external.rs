@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use labq_core::provenance::{ExternalHashes, ExternalInput, ExternalInputs, FileGroup, Write};
 use labq_store::fingerprints::external::ExternalListing;
 use labq_store::project_state::ProjectState;
@@ -12,10 +13,45 @@ use labq_store::project_state::ProjectState;
 type Place<'a> = (&'a Path, Option<&'a FileGroup>);
 type OwnedPlace = (PathBuf, Option<FileGroup>);
 
+/// What the runs say about whether they write to a place.
+#[derive(Default)]
+struct Evidence {
+    /// The number of runs under which it changed, less the others.
+    balance: i64,
+    strongest: Option<Write>,
+    /// When the first of those runs ended.
+    first_end: Option<Timestamp>,
+    /// Whether it has changed again since. No single edit can then account for all changes.
+    has_recurred: bool,
+}
+
+impl Evidence {
+    /// Adds a run. Runs must come in the order in which they began.
+    fn add(
+        &mut self,
+        write: Option<Write>,
+        (began, ended): (Option<Timestamp>, Option<Timestamp>),
+    ) {
+        self.balance += if write.is_some() { 1 } else { -1 };
+        self.strongest = self.strongest.max(write);
+        if write.is_some() {
+            self.has_recurred |= self.first_end.is_some() && began >= self.first_end;
+            self.first_end = self.first_end.into_iter().chain(ended).min();
+        }
+    }
+
+    fn shows_output(&self) -> bool {
+        match self.strongest {
+            Some(Write::Created) => true,
+            Some(Write::Changed) => self.balance > 0,
+            _ => self.balance > 0 && self.has_recurred,
+        }
+    }
+}
+
 /// The external inputs of all runs.
 pub struct KnownInputs<'a> {
     project_state: &'a ProjectState,
-    /// The places that any run has created, or that have changed under most of the runs.
     outputs: HashSet<Place<'a>>,
     /// The hashes that the latest run found, by host and place.
     latest: HashMap<(&'a str, Place<'a>), &'a ExternalHashes>,
@@ -27,23 +63,20 @@ impl<'a> KnownInputs<'a> {
     pub fn new(project_state: &'a ProjectState) -> Self {
         let runs = project_state.inventory.runs().map(|found| &found.run.progress);
         let mut inputs: Vec<_> = runs
-            .filter_map(|progress| Some((progress.started, &progress.exit.as_ref()?.external)))
+            .filter_map(|it| Some(((it.started, it.ended), &it.exit.as_ref()?.external)))
             .filter(|(_, inputs)| !inputs.is_empty())
             .collect();
-        inputs.sort_by_key(|(started, _)| *started);
-        let (mut outputs, mut latest) = (HashSet::new(), HashMap::new());
-        // For each place, this counts the runs under which it changed, less the others.
-        let mut balance: HashMap<Place<'_>, i64> = HashMap::new();
-        let all = inputs.into_iter().flat_map(|(_, inputs)| inputs.values());
-        for input in all.filter(|input| input.write != Some(Write::Possible)) {
-            let place = place_of(input);
-            latest.extend(input.hashes.as_ref().map(|it| ((input.host.as_str(), place), it)));
-            *balance.entry(place).or_default() += if input.write.is_some() { 1 } else { -1 };
-            if input.write == Some(Write::Created) {
-                outputs.insert(place);
+        inputs.sort_by_key(|(period, _)| *period);
+        let (mut evidence, mut latest) = (HashMap::<Place<'_>, Evidence>::new(), HashMap::new());
+        for (period, inputs) in inputs {
+            for input in inputs.values().filter(|input| input.write != Some(Write::Possible)) {
+                let place = place_of(input);
+                latest.extend(input.hashes.as_ref().map(|it| ((input.host.as_str(), place), it)));
+                evidence.entry(place).or_default().add(input.write, period);
             }
         }
-        outputs.extend(balance.into_iter().filter(|(_, it)| *it > 0).map(|(place, _)| place));
+        let outputs = evidence.into_iter().filter(|(_, it)| it.shows_output());
+        let outputs = outputs.map(|(place, _)| place).collect();
         Self { project_state, outputs, latest, here: RefCell::default() }
     }
 

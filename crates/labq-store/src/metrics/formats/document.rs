@@ -30,7 +30,7 @@ pub enum Place {
 }
 
 /// What a file held before a run began.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Inherited {
     /// The file's size in bytes.
     pub size: u64,
@@ -51,13 +51,20 @@ impl Document {
         Inherited { size, skipped: self.skipped, tables: tables.collect() }
     }
 
-    /// Leaves out the inherited rows, if each table still begins with those.
-    pub fn leave_out(&mut self, inherited: &Inherited) {
+    /// Whether it has inherited rows, and each table begins with those.
+    pub fn continues(&self, inherited: &Inherited) -> bool {
+        let before = |place| inherited.tables.get(place).filter(|(count, _)| *count > 0);
         let begins_alike = |(place, rows): &(Place, Rows)| {
             let before = inherited.tables.get(place);
             before.is_none_or(|&(count, sum)| count <= rows.len() && rows.checksum(count) == sum)
         };
-        if !self.tables.iter().all(begins_alike) {
+        self.tables.iter().any(|(place, _)| before(place).is_some())
+            && self.tables.iter().all(begins_alike)
+    }
+
+    /// Leaves out the inherited rows, if it continues them.
+    pub fn leave_out(&mut self, inherited: &Inherited) {
+        if !self.continues(inherited) {
             return;
         }
         for (place, rows) in &mut self.tables {

@@ -48,7 +48,7 @@ impl Format {
             || [".csv", ".tsv", ".log"].iter().any(|ending| name.ends_with(ending))
     }
 
-    fn by_name(name: &str) -> Option<Self> {
+    pub fn by_name(name: &str) -> Option<Self> {
         if name.contains(".tfevents.") && !name.ends_with(".profile-empty") {
             Some(Self::Events)
         } else if name == "trainer_state.json" {
@@ -114,11 +114,25 @@ impl Format {
     /// Returns what a file holds that a run may add rows to.
     pub fn inherited(path: &Path, is_named: bool) -> Option<Inherited> {
         let format = Self::of_file(path, is_named)?;
-        if !matches!(format, Self::Table | Self::Json) {
+        if !format.is_table() {
             return None;
         }
         let (document, size) = format.parse(path, Stage::Stopped).ok()?;
         Some(document.into_inherited(size))
+    }
+
+    /// Returns the longest of some old tables that a file goes on from.
+    pub fn source_among<'a>(self, path: &Path, old: Vec<&'a Inherited>) -> Option<&'a Inherited> {
+        if old.is_empty() || !self.is_table() {
+            return None;
+        }
+        let (document, _) = self.parse(path, Stage::Stopped).ok()?;
+        old.into_iter().filter(|it| document.continues(it)).max_by_key(|it| it.size)
+    }
+
+    /// Whether programs may read such a file, and write it again with more rows.
+    fn is_table(self) -> bool {
+        matches!(self, Self::Table | Self::Json | Self::TrainerState)
     }
 
     /// Reads a whole file of text, and returns its size too.

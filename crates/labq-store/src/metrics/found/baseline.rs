@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::Stamp;
 use super::search::{Bounds, Candidate, NamedFiles, Original, search};
+use super::{OldFiles, Stamp};
 use crate::environments::is_environment;
 use crate::metrics::formats::{Format, Inherited};
 
@@ -48,10 +48,13 @@ impl Baseline {
         baseline
     }
 
-    /// Returns the tables of metrics that were there already.
-    pub fn tables(&self) -> Vec<PathBuf> {
-        let tables = self.files.iter().filter(|(_, (_, inherited))| inherited.is_some());
-        tables.map(|(path, _)| path.clone()).collect()
+    /// Returns the files with metrics that were there already.
+    pub fn old_files(&self) -> OldFiles {
+        let mut old = OldFiles::default();
+        for (path, (_, table)) in &self.files {
+            old.add(path.strip_prefix(&self.root).unwrap_or(path), table.clone());
+        }
+        old
     }
 
     /// Lists the files with metrics that have been written to since.

@@ -2,9 +2,10 @@
 
 mod baseline;
 mod naming;
+mod old_files;
 mod search;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -15,10 +16,10 @@ use super::formats::Format;
 use super::lines::Tail;
 use super::values::Values;
 pub use baseline::Baseline;
-use naming::Label;
-pub use naming::{Naming, Origin};
+pub use naming::{Label, Naming, Origin};
+pub use old_files::{OldFileUses, OldFiles};
 use search::Original;
-pub use search::{Candidate, NamedFiles, Root, tables_in};
+pub use search::{Candidate, NamedFiles, Root};
 
 /// The curves in a run's files, before a [`Naming`] has named them.
 pub type FoundCurves = BTreeMap<Origin, Curve>;
@@ -28,8 +29,7 @@ pub type FoundCurves = BTreeMap<Origin, Curve>;
 pub struct FoundMetrics {
     /// The latest attempt's files come first.
     files: Vec<File>,
-    /// The tables that were there before the run, and that it wrote anew without loading them.
-    pub written_anew: HashSet<PathBuf>,
+    pub old: OldFileUses,
 }
 
 #[derive(Debug)]
@@ -45,10 +45,24 @@ struct File {
     /// Whether all of its rows are the run's. The run has written it anew, or it has been seen
     /// shorter than its original.
     is_begun_anew: bool,
+    /// The least size at which it has been seen with values.
+    least_size: Option<u64>,
+    descent: Descent,
+}
+
+/// What a file has of the files that came with the code, besides what its own original gives it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Descent {
+    #[default]
+    Nothing,
+    /// It begins with the rows of a table that the run has loaded.
+    FirstRows,
+    /// It is the same as one that the run has read.
+    Copy,
 }
 
 /// What shows whether a file has been written to.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Stamp {
     size: u64,
     modified: SystemTime,
@@ -73,7 +87,7 @@ impl FoundMetrics {
         let (mut has_changed, mut histories) = (false, HashSet::new());
         for candidate in candidates.into_iter().rev() {
             let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
-            file.is_begun_anew |= self.written_anew.contains(&file.candidate.path);
+            file.is_begun_anew |= self.old.written_anew.contains(&file.candidate.path);
             let stamp = Stamp::of(&file.candidate.path);
             let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
@@ -86,10 +100,10 @@ impl FoundMetrics {
             }
             if is_due {
                 file.stamp = stamp;
-                file.read(stage);
+                file.read(stage, &self.old);
                 has_changed |= file.format.is_some();
             }
-            if is_history && file.damage.is_none() {
+            if is_history && file.damage.is_none() && file.descent != Descent::Copy {
                 histories.insert(file.label.clone());
             }
             self.files.push(file);
@@ -103,12 +117,18 @@ impl FoundMetrics {
         self.files.iter().any(|file| file.is_begun_anew)
     }
 
+    /// Returns the labels of the files that have rows of old ones. Nothing in those files shows that.
+    pub fn labels_with_old_rows(&self) -> BTreeSet<Label> {
+        let files = self.files.iter().filter(|file| file.descent != Descent::Nothing);
+        files.map(|file| file.label.clone()).collect()
+    }
+
     /// Names the files whose first rows were left out, although the run may have written them.
     pub fn shortened_warnings(&self) -> impl Iterator<Item = String> {
         self.files.iter().filter(|file| file.tail.content.may_lack_start).map(|file| {
             format!(
                 "the first rows of {} came with the code, and do not count; if runs write those \
-                 rows too, delete that file from the project",
+                 rows too, delete the old file from the project",
                 file.candidate.relative.display()
             )
         })
@@ -117,7 +137,15 @@ impl FoundMetrics {
     /// Joins the files that continue each other, and adds to `complaints` what was wrong with any.
     pub fn curves(&self, complaints: &mut Vec<String>) -> FoundCurves {
         let mut curves = FoundCurves::new();
-        for file in self.files.iter().rev() {
+        // A seeded run may write the very same table as an old one. It then has no other like it.
+        let own = self.files.iter().filter(|file| file.descent != Descent::Copy);
+        let own: HashSet<&String> = own.flat_map(|file| file.tail.content.curves.keys()).collect();
+        let is_old = |file: &File| {
+            file.descent == Descent::Copy
+                && (file.format == Some(Format::Events)
+                    || file.tail.content.curves.keys().any(|metric| own.contains(metric)))
+        };
+        for file in self.files.iter().rev().filter(|file| !is_old(file)) {
             complaints.extend(file.complaints());
             if file.format.is_none() || file.damage.is_some() {
                 continue;
@@ -127,7 +155,8 @@ impl FoundMetrics {
             for (metric, later) in &file.tail.content.curves {
                 let origin = Origin { kind, metric: metric.clone(), label: file.label.clone() };
                 let curve = curves.entry(origin).or_default();
-                if curve.is_replaced_by(later) {
+                // A run may copy its log to `{out}` when it ends.
+                if curve.is_replaced_by(later) && curve.points() != later.points() {
                     replaced.get_or_insert(metric);
                 }
                 curve.resume_with(later);
@@ -140,8 +169,9 @@ impl FoundMetrics {
 
 impl File {
     fn new(candidate: Candidate) -> Self {
-        let (stamp, format, label, tail, damage, is_begun_anew) = Default::default();
-        Self { candidate, stamp, format, label, tail, damage, is_begun_anew }
+        let (stamp, format, label, tail, damage) = Default::default();
+        let (is_begun_anew, least_size, descent) = (false, None, Descent::Nothing);
+        Self { candidate, stamp, format, label, tail, damage, is_begun_anew, least_size, descent }
     }
 
     fn recognise(&mut self, log: &Path) {
@@ -153,18 +183,29 @@ impl File {
         }
     }
 
-    fn read(&mut self, stage: Stage) {
-        let Candidate { path, is_named, original, .. } = &mut self.candidate;
+    fn read(&mut self, stage: Stage, old: &OldFileUses) {
+        let Some((format, Stamp { size, .. })) = self.format.zip(self.stamp) else { return };
+        let Candidate { is_named, original, .. } = &mut self.candidate;
         if let Some(Original::Stored(stored)) = original {
             *original = Format::inherited(stored, *is_named).map(Original::Read);
         }
+        let Candidate { path, original, .. } = &self.candidate;
+        let least_size = self.least_size.unwrap_or(size).min(size);
         let mut inherited = None;
-        if let Some(Original::Read(before)) = original {
-            self.is_begun_anew |= self.stamp.is_some_and(|now| now.size < before.size);
-            inherited = (!self.is_begun_anew).then_some(&*before);
+        self.descent = Descent::Nothing;
+        if !self.is_begun_anew && least_size == size && old.is_copy(&self.candidate) {
+            self.descent = Descent::Copy;
+        } else if let Some(Original::Read(before)) = original {
+            let is_namesake = old.is_namesake(&self.candidate);
+            // Until the end, a load may have come just after the latest news of the old tables.
+            self.is_begun_anew |= size < before.size || (is_namesake && stage.is_over());
+            inherited = (!self.is_begun_anew && !is_namesake).then_some(before);
+        } else if let Some(source) = format.source_among(path, old.loaded_up_to(least_size)) {
+            (inherited, self.descent) = (Some(source), Descent::FirstRows);
         }
-        if let Some(format) = self.format {
-            self.damage = format.read(path, &mut self.tail, stage, inherited).err();
+        self.damage = format.read(path, &mut self.tail, stage, inherited).err();
+        if format != Format::Events && !self.tail.content.curves.is_empty() {
+            self.least_size = Some(least_size);
         }
     }
 

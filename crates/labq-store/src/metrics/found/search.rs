@@ -1,12 +1,12 @@
 //! Looking through a run's folders for files that may hold metrics.
 
 use std::cell::LazyCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 use labq_core::fetch_filter::FetchFilter;
-use labq_core::provenance::{is_archive, is_document};
+use labq_core::provenance::is_document;
 
 use super::Stamp;
 use crate::files;
@@ -73,16 +73,8 @@ pub(super) struct Bounds<'a> {
     pub entries_in_all: usize,
 }
 
-const EVERYWHERE: Bounds<'_> =
+pub(super) const EVERYWHERE: Bounds<'_> =
     Bounds { skips: &|_| false, entries_in_folder: usize::MAX, entries_in_all: usize::MAX };
-
-/// Returns the tables of metrics in a run's stored code, the nearest first, by their paths in it.
-pub fn tables_in(code: &Path, named: &NamedFiles) -> Vec<PathBuf> {
-    let is_table = |file: &Candidate| {
-        matches!(Format::of_file(&file.path, file.is_named), Some(Format::Table | Format::Json))
-    };
-    search(code, named, &EVERYWHERE).into_iter().filter(is_table).map(|it| it.relative).collect()
-}
 
 impl Root {
     /// Lists the candidates that the run has written to.
@@ -90,7 +82,10 @@ impl Root {
         let mut found = search(&self.path, named, &EVERYWHERE);
         let Some(code) = &self.code else { return found };
         let stored_stamps = LazyCell::new(|| {
-            Vec::from_iter(search(code, named, &EVERYWHERE).iter().map(|it| Stamp::of(&it.path)))
+            search(code, named, &EVERYWHERE)
+                .iter()
+                .map(|it| Stamp::of(&it.path))
+                .collect::<HashSet<_>>()
         });
         let stored_at = LazyCell::new(|| Stamp::of(code).map(|stamp| stamp.modified));
         // A file keeps its time when it is moved. Few are older than the code, which saves the search.
@@ -99,6 +94,7 @@ impl Root {
             stamp.is_some_and(|it| Some(it.modified) <= *stored_at)
                 && stored_stamps.contains(&stamp)
         };
+        let mut holds_code = HashMap::new();
         found.retain_mut(|candidate| {
             let stored = code.join(&candidate.relative);
             if let Some(stamp) = Stamp::of(&stored) {
@@ -106,40 +102,36 @@ impl Root {
                 // A copy keeps its original's time.
                 return Stamp::of(&candidate.path) != Some(stamp);
             }
+            if is_moved(candidate) {
+                return false;
+            }
             // The run may also work in its backup, and add to a table there.
-            let original = self.original_in_backup(&candidate.path, code);
+            let original = self.original_in_backup(&candidate.path, code, &mut holds_code);
             let is_backup = original.as_ref().is_some_and(|it| are_alike(it, &candidate.path));
             candidate.original = original.map(Original::Stored);
-            !is_backup && !is_moved(candidate)
+            !is_backup
         });
         found
     }
 
-    /// Whether the run has backed up its code here, in an archive or in a folder that has this table.
-    pub fn has_backup(&self, table: &Path, named: &NamedFiles) -> bool {
-        let Some(code) = &self.code else { return false };
-        let entries = std::fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let mut archives = entries.filter(|entry| is_archive(&entry.path()));
-        let original = code.join(table);
-        let is_copy = |file: &Candidate| {
-            self.original_in_backup(&file.path, code).is_some_and(|it| it == original)
-                && are_alike(&original, &file.path)
-        };
-        archives.any(|archive| !code.join(archive.file_name()).exists())
-            || search(&self.path, named, &EVERYWHERE).iter().any(is_copy)
-    }
-
     /// Returns the stored file that one stands for, if it lies in a copy that the run has made of
-    /// its code.
-    fn original_in_backup(&self, file: &Path, code: &Path) -> Option<PathBuf> {
-        let holds_code = |folder: &Path| {
+    /// its code. `holds_code` remembers which folders are such copies.
+    fn original_in_backup(
+        &self,
+        file: &Path,
+        code: &Path,
+        holds_code: &mut HashMap<PathBuf, bool>,
+    ) -> Option<PathBuf> {
+        let has_source = |folder: &Path| {
             let entries = std::fs::read_dir(code).into_iter().flatten().flatten();
             let mut sources = entries.filter(|entry| !is_document(&entry.path()));
             sources.any(|source| are_alike(&source.path(), &folder.join(source.file_name())))
         };
         file.ancestors().skip(1).take_while(|folder| *folder != self.path).find_map(|folder| {
             let original = code.join(file.strip_prefix(folder).ok()?);
-            (original.is_file() && holds_code(folder)).then_some(original)
+            let is_backup = original.is_file()
+                && *holds_code.entry(folder.to_owned()).or_insert_with(|| has_source(folder));
+            is_backup.then_some(original)
         })
     }
 }
