@@ -167,7 +167,7 @@ args = parser.parse_args()
     ("command", "statement"),
     [
         ("cat ~/study/labels.csv", ""),
-        ("python3 a.py", "Scans = list; rows = Scans('~/study/labels.csv')"),
+        ("python3 a.py", "rows = list('~/study/labels.csv')\nopen('n', 'w').write(rows[0])"),
         ("python3 a.py", "open(os.path.expanduser('~/study/labels.csv')).read()"),
         ("python3 a.py --label-file ~/study/labels.csv", "open(args.label_file).read()"),
         ("ls ~/study; python3 a.py", "open(os.environ['HO' + 'ME'] + '/study/labels.csv')"),

@@ -2,6 +2,23 @@
 
 use std::collections::HashSet;
 
+/// Parts of statements that write a file.
+pub(super) const WRITE_MARKERS: [&str; 14] = [
+    "'w'",
+    "\"w\"",
+    "'wb'",
+    "\"wb\"",
+    "save",
+    "dump",
+    "write",
+    "to_csv",
+    "to_pickle",
+    "to_parquet",
+    "to_json",
+    "to_hdf",
+    "to_feather",
+    "tofile",
+];
 /// Parts of statements that append to a file.
 const APPEND_MARKERS: [&str; 10] =
     ["tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\""];
@@ -39,6 +56,8 @@ const LONGEST_STATEMENT: usize = 30;
 pub struct FileUses {
     pub overwrites: bool,
     pub appends: bool,
+    /// Whether a statement seems to write it in some other way.
+    saves: bool,
     reads: bool,
     /// Whether a statement does anything else with it, and so may read it or write it.
     is_unclear: bool,
@@ -50,7 +69,7 @@ impl FileUses {
     }
 
     pub fn writes(self) -> bool {
-        self.overwrites || self.appends
+        self.overwrites || self.appends || self.saves
     }
 
     pub fn only_reads(self) -> bool {
@@ -91,6 +110,7 @@ impl FileUses {
             } else if !is_holder && !has_any(&MENTIONING_CALLS) {
                 let reads =
                     if is_program { calls_reader(statement) } else { runs_reader(statement) };
+                self.saves |= is_program && has_any(&WRITE_MARKERS);
                 if reads || (!is_program && redirects("<")) {
                     self.reads = true;
                 } else {

@@ -4,27 +4,11 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::file_uses::{FileUses, statements, words};
+use super::file_uses::{FileUses, WRITE_MARKERS, statements, words};
 use super::mentions::needs_quotes;
 use super::{Mentions, References};
 
-/// Parts of statements that write a file, and of those that read one.
-const WRITE_MARKERS: [&str; 14] = [
-    "'w'",
-    "\"w\"",
-    "'wb'",
-    "\"wb\"",
-    "save",
-    "dump",
-    "write",
-    "to_csv",
-    "to_pickle",
-    "to_parquet",
-    "to_json",
-    "to_hdf",
-    "to_feather",
-    "tofile",
-];
+/// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
 
 /// The text of a job's command, and of the programs and settings files that it leads to.

@@ -15,8 +15,8 @@ const RECORDING_EXTENSIONS: [&str; 18] = [
 
 const SEPARATORS: [char; 3] = ['_', '-', '.'];
 
-/// The series that some files form. A series is the files of one folder whose names differ only in
-/// their numbers, or its recordings of one type.
+/// The series that some files form. A series is the files whose paths differ only in their
+/// numbers, or the recordings of one type in such folders.
 #[derive(Debug, Default)]
 pub struct Series {
     shapes: HashSet<Shape>,
@@ -27,7 +27,8 @@ pub struct Series {
 /// What the files of one series have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Shape {
-    folder: Option<PathBuf>,
+    /// The words of their folder's path, in which each number is empty.
+    folder: Vec<String>,
     extension: Option<OsString>,
     words: Vec<String>,
 }
@@ -40,8 +41,10 @@ impl Shape {
         let is_count = |word: &String| word.len() == 1 || word.contains(char::is_numeric);
         let stem = stem.to_string_lossy();
         let parts = stem.split(SEPARATORS).filter(|part| !is_hash(part));
+        let folder = words(&path.parent().unwrap_or(path).to_string_lossy());
+        let without_number = |word: String| word.replace(char::is_numeric, "");
         Self {
-            folder: path.parent().map(Path::to_owned),
+            folder: folder.into_iter().map(without_number).collect(),
             extension: path.extension().map(OsStr::to_ascii_lowercase),
             words: parts.flat_map(words).filter(|word| !is_count(word)).collect(),
         }
@@ -80,13 +83,15 @@ fn is_hash(text: &str) -> bool {
 #[test]
 fn a_series_goes_on_with_other_numbers_and_other_recordings() {
     let mut series = Series::default();
-    for file in ["sub-01_t1.npy", "a.txt", "9f86d081.json", "train.pt", "cat.jpg"] {
+    for file in ["sub-01_t1.npy", "a.txt", "9f86d081.json", "train.pt", "cat.jpg", "p1/t.nii"] {
         series.add(Path::new(file));
     }
-    for sample in ["sub-22_t2.npy", "b.txt", "0c1fab42.json", "red fox.jpg"] {
+    for sample in ["sub-22_t2.npy", "b.txt", "0c1fab42.json", "red fox.JPG", "p20/t.nii"] {
         assert!(series.is_continued_by(Path::new(sample)), "{sample}");
     }
-    for other in ["mean.npy", "vocab.txt", "processed_train.pt", "cat_224.jpg", "new/fox.jpg"] {
+    for other in
+        ["mean.npy", "vocab.txt", "processed_train.pt", "cat_224.jpg", "new/fox.jpg", "p/t.nii"]
+    {
         assert!(!series.is_continued_by(Path::new(other)), "{other}");
     }
 }

@@ -26,7 +26,7 @@ impl WriteSigns<'_> {
     pub fn is_written(&self, file: &Path) -> bool {
         let path = self.root.join(file);
         if self.text.mentioned().has_name_of(&path) || file == "" {
-            self.text.written().has_name_of(&path) || self.uses_of(file).any(FileUses::writes)
+            self.uses_of(file).any(FileUses::writes)
         } else {
             self.text.written().spells_out(&path)
         }
