@@ -459,6 +459,17 @@ def test_a_table_in_out_has_all_its_rows_although_its_namesake_in_the_code_has_t
     assert read(lab) == ({"loss": {0: 1, 1: 2}}, "")
 
 
+def test_the_old_keys_of_an_object_that_a_run_adds_to_are_not_its_own(lab):
+    lab.write("all.json", '{"old": {"acc": 0.7}}')
+    script = "old = json.load(open('all.json'))\n"
+    script += "json.dump({**old, 'new': {'acc': 0.2}}, open('all.json', 'w'))"
+    lab.write("a.py", f"import json\n{script}")
+    lab.describe("jobs.a = { command = 'python3 a.py', metric_files = ['all.json'] }")
+    lab.labq("run")
+    found, said = read(lab)
+    assert list(found) == ["new/acc"] and "came with the code, and do not count" in said
+
+
 def test_the_steps_of_a_checkpoint_that_came_with_the_code_are_not_the_runs(lab):
     recorded = RECORDED / "transformers/out"
     shutil.copytree(recorded / "checkpoint-8", lab.root / "out/checkpoint-8")

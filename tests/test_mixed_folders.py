@@ -1,9 +1,9 @@
 """A folder outside the project may hold both inputs and outputs, and may grow while runs go."""
 
 import pytest
-from harness import GATED
+from harness import GATED, until
 from test_contract import user  # noqa: F401
-from test_external_inputs import put, versions
+from test_external_inputs import REPORT, put, versions
 from test_provenance import stale
 
 BOTH = {"a.1.0": "data", "a.2.0": "data"}
@@ -138,6 +138,70 @@ def test_a_file_that_changes_during_one_run_after_another_is_an_output(lab):
     (library := lab.folder / "library.sh").write_text("echo $2 > $1")
     for n in (1, 2):
         lab.labq("run", "--name", "a", "-p", f"n={n}", "--", f"sh {library} ~/tally {{n}}")
+    assert stale(lab) == {}
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+@pytest.mark.parametrize("at_once", ["1", "2"])
+def test_every_run_has_the_same_data_although_one_builds_a_cache_in_it(lab, count, at_once):
+    put(labels := lab.folder / "home/study/labels.csv", "1")
+    (library := lab.folder / "library.sh").write_text("[ -e $1/vocab.pkl ] || date > $1/vocab.pkl")
+    job = f"sh {library} ~/study; {REPORT}"
+    lab.labq("run", "--name", "a", "-p", f"n=1..{count}", "-j", at_once, "--", job)
+    assert stale(lab) == {} and len(set(versions(lab))) == 1
+    put(labels, "2")
+    assert len(stale(lab)) == count
+
+
+@pytest.mark.parametrize("writers", ["1", "2", "2 3"])
+def test_a_run_that_writes_nothing_has_the_inputs_of_those_that_do(lab, writers):
+    put(labels := lab.folder / "home/study/labels.csv", "1")
+    script = f"for n in {writers}; do [ $n != $2 ] || date > $1/$n.json; done"
+    (library := lab.folder / "library.sh").write_text(script)
+    lab.labq("run", "--name", "a", "-p", "n=1..4", "-j", "1", "--", f"sh {library} ~/study {{n}}")
+    assert stale(lab) == {}
+    put(labels, "2")
+    assert len(stale(lab)) == 4
+
+
+def test_a_new_file_counts_in_a_folder_in_which_one_run_has_built_a_cache(lab):
+    put(lab.folder / "home/study/labels.csv", "1")
+    run_with_library(lab, "~/study", "[ -e vocab.pkl ] || date > vocab.pkl")
+    put(lab.folder / "home/study/more.csv", "1")
+    assert stale(lab) == BOTH
+
+
+def test_a_model_that_is_loaded_from_the_folder_for_outputs_counts(lab):
+    put(model := lab.folder / "home/bert/model.safetensors", "1")
+    script = READS.replace("label-file", "output_dir") + "from_pretrained = os.listdir\n"
+    script += "from_pretrained(args.output_dir)\nopen(args.output_dir + '/eval.json', 'w')"
+    lab.write("a.py", script)
+    lab.labq("run", "--name", "a", "--", "python3 a.py --output_dir ~/bert")
+    assert stale(lab) == {}
+    put(model, "2")
+    assert stale(lab) == {"a.1.0": "data"}
+
+
+def test_a_backup_of_the_code_among_the_outputs_hinders_no_rerun(lab):
+    put(lab.folder / "home/exp/old.txt", "1")
+    lab.write("table.csv", "1")
+    lab.write("a.sh", "mkdir -p $1/$2; cp *.sh table.csv $1/$2; date | tee $1/$2/train.log")
+    lab.describe("jobs.a = { command = 'sh a.sh ~/exp {n}', grid.n = ['one', 'two'] }")
+    lab.labq("run", "-j", "1")
+    lab.labq("run", "-j", "1", "--rerun", "all")
+    assert lab.states() == ["done", "done"] and stale(lab) == {}
+
+
+def test_a_file_that_runs_find_in_different_states_and_all_change_is_an_output(lab):
+    put(tally := lab.folder / "home/tally", "0")
+    (library := lab.folder / "library.sh").write_text("echo $2 >> $1")
+    lab.describe(f"jobs.a.command = '''sh {library} ~/tally {{n}}; {GATED}'''")
+    lab.labq("run", "-p", "n=1", "--detach")
+    until(lambda: "1" in tally.read_text())
+    lab.labq("run", "-p", "n=2", "--detach")
+    until(lambda: "2" in tally.read_text())
+    lab.open_gate()
+    lab.labq("wait")
     assert stale(lab) == {}
 
 

@@ -1,6 +1,6 @@
-# One attempt: job.sh FOLDER JOB X REP OUT [PARENT]. It tells of itself in FOLDER, which labq knows
-# nothing of.
-folder=$1 run=$2.$3.$4 out=$5 parent=${6:-}
+# One attempt: job.sh JOB X REP OUT [PARENT]. It tells of itself in $SOAK. labq takes a variable's
+# temporary folder for scratch space, so the harness can change it without making runs stale.
+folder=$SOAK run=$1.$2.$3 out=$4 parent=${5:-}
 read -r token </proc/sys/kernel/random/uuid
 read -r host </proc/sys/kernel/hostname
 read -r seconds nature <"$folder/plans/$run"
@@ -25,9 +25,9 @@ echo "$run $token" >label
 [ "$nature" != stubborn ] || trap '' TERM
 sleep "$seconds"
 # Some runs stay queued until the job has been revised.
-until [ -e "$folder/revised-${2%-child}" ]; do sleep 0.2; done
+until [ -e "$folder/revised-${1%-child}" ]; do sleep 0.2; done
 # Each job's first run keeps a victim of every kind alive until all kinds have been hit.
-while [ "$3.$4" = 1.0 ] && [ ! -e "$folder/all-hit" ]; do sleep 0.2; done
+while [ "$2.$3" = 1.0 ] && [ ! -e "$folder/all-hit" ]; do sleep 0.2; done
 if [ "$nature" = stubborn ]; then
     # Like a long run, an orphan is still there when a second attempt starts, unless labq ends it.
     for keeper in $keepers; do kill -0 "$keeper" 2>/dev/null || sleep 100; done

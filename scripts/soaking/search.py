@@ -17,7 +17,8 @@ MARKS = "search-marks"
 STATUS = "search-status.json"
 JOB = """
 [jobs.{job}-search]
-command = ["sh", "search.sh", "{folder}", "{{x}}"]
+command = ["sh", "search.sh", "{{x}}"]
+env.vars.SOAK = "{folder}"
 space.x.uniform = [0, 1]
 search = {{ metric = "loss", goal = "min", budget = {budget}, stop_early = true, stop_after = 1 }}
 metrics.loss = 'loss (\\S+)'

@@ -1,5 +1,5 @@
-# One attempt of a search: search.sh FOLDER X. Its loss is X, which it reports five times.
-folder=$1 x=$2
+# One attempt of a search: search.sh X. Its loss is X, which it reports five times.
+folder=$SOAK x=$1
 mark() { echo "$*" >>"$folder/search-marks"; }
 
 exec 9>>"$folder/locks/$LABQ_RUN"

@@ -45,13 +45,15 @@ poll = "1s"
 """
 JOB = """
 [jobs.{job}]
-command = ["sh", "job.sh", "{folder}", "{job}", "{{x}}", "{{rep}}", "{{out}}"]
+command = ["sh", "job.sh", "{job}", "{{x}}", "{{rep}}", "{{out}}"]
+env.vars.SOAK = "{folder}"
 grid.x = {values}
 target = "{target}"
 time = "5m"
 
 [jobs.{child}]
-command = ["sh", "job.sh", "{folder}", "{child}", "{{x}}", "{{rep}}", "{{out}}", "{{from}}"]
+command = ["sh", "job.sh", "{child}", "{{x}}", "{{rep}}", "{{out}}", "{{from}}"]
+env.vars.SOAK = "{folder}"
 from = "{job}"
 target = "{target}"
 time = "5m"

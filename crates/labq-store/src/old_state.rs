@@ -28,6 +28,7 @@ pub struct Found {
     pub root: PathBuf,
     pub relative: AnyPath,
     pub modified: Timestamp,
+    pub size: u64,
     pub author: Author,
 }
 
@@ -167,7 +168,13 @@ impl Search<'_> {
             let times = FileTimes { modified: by_our_clock(modified), created };
             if let Some(author) = self.authors.author_of(&path, times) {
                 let relative = AnyPath(path.strip_prefix(root).unwrap_or(&path).to_owned());
-                let found = Found { root: root.to_owned(), relative, modified, author };
+                let found = Found {
+                    root: root.to_owned(),
+                    relative,
+                    modified,
+                    size: metadata.len(),
+                    author,
+                };
                 self.found.entry(path).or_insert(found);
             }
         }

@@ -22,9 +22,19 @@ pub struct ExternalInput {
     pub group: Option<FileGroup>,
     /// The hashes at the start of the run, if there were any files.
     pub hashes: Option<ExternalHashes>,
+    /// The hashes of a folder at the end of a run that wrote to it. The record then has its parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hashes_after: Option<ExternalHashes>,
     /// What happened to it while the run was going.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub write: Option<Write>,
+}
+
+impl ExternalInput {
+    /// Makes one of which nothing is known yet.
+    pub fn new(kind: ExternalKind, host: String, path: PathBuf) -> Self {
+        Self { kind, host, path, group: None, hashes: None, hashes_after: None, write: None }
+    }
 }
 
 /// The files of one type at one depth in a folder, such as `*/*.jpg`.
@@ -89,7 +99,7 @@ impl ExternalKind {
 }
 
 /// The hashes of an external input.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ExternalHashes {
     /// A hash of the names, the sizes and the bytes that were read. Copies have the same.
     pub content: String,

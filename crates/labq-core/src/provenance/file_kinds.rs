@@ -54,6 +54,10 @@ pub fn is_log(path: &Path) -> bool {
     has_extension(path, &["err", "log", "out"]) || path.to_string_lossy().contains(".tfevents.")
 }
 
+pub fn is_script(path: &Path) -> bool {
+    has_extension(path, &["jl", "py", "r", "sh"])
+}
+
 pub fn is_model(path: &Path) -> bool {
     has_extension(path, &MODEL_EXTENSIONS) || path.to_string_lossy().ends_with(".pth.tar")
 }

@@ -20,8 +20,20 @@ pub(super) const WRITE_MARKERS: [&str; 14] = [
     "tofile",
 ];
 /// Parts of statements that append to a file.
-const APPEND_MARKERS: [&str; 10] =
-    ["tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\""];
+const APPEND_MARKERS: [&str; 12] = [
+    "tee -a",
+    "O_APPEND",
+    "FileHandler(",
+    "append=T",
+    "'a'",
+    "\"a\"",
+    "'a+'",
+    "\"a+\"",
+    "'ab'",
+    "\"ab\"",
+    "'at'",
+    "\"at\"",
+];
 /// The parts of calls that write a whole file.
 const OVERWRITING_CALLS: [&str; 8] = [
     "'w'",
@@ -58,7 +70,7 @@ pub struct FileUses {
     pub appends: bool,
     /// Whether a statement seems to write it in some other way.
     saves: bool,
-    reads: bool,
+    pub reads: bool,
     /// Whether a statement does anything else with it, and so may read it or write it.
     is_unclear: bool,
 }
@@ -125,7 +137,9 @@ impl FileUses {
 fn calls_reader(statement: &str) -> bool {
     let calls = statement.split('(').rev().skip(1).filter_map(|before| words(before).last());
     let reads = |word: &str| word == "open" || READING_WORDS.iter().any(|it| word.starts_with(it));
-    let mut calls = calls.filter(|call| ASKING_CALLS.contains(call) || call.split('_').any(reads));
+    let mut calls = calls.filter(|call| {
+        ASKING_CALLS.contains(call) || *call == "from_pretrained" || call.split('_').any(reads)
+    });
     calls.next().is_some() && !ALSO_WRITING.iter().any(|part| statement.contains(part))
 }
 

@@ -26,7 +26,9 @@ use crate::shared::Shared;
 use crate::short_hash;
 use crate::value::{Params, Value};
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, FileGroup, Write};
-pub use file_kinds::{has_extension, is_archive, is_cache, is_log, is_model, is_named_output};
+pub use file_kinds::{
+    has_extension, is_archive, is_cache, is_log, is_model, is_named_output, is_script,
+};
 pub use file_uses::FileUses;
 pub use job_text::JobText;
 pub use mentions::{Mentions, is_document};

@@ -179,9 +179,8 @@ impl ExternalWatch {
             self.listed.insert(path.clone(), Listed::take(&self.store, &name, &path, kind));
         }
         let hashes = self.listed.get(&path).and_then(|listed| listed.hashes.clone());
-        let host = self.host.clone();
-        self.current
-            .insert(name, ExternalInput { kind, host, path, group: None, hashes, write: None });
+        let input = ExternalInput::new(kind, self.host.clone(), path);
+        self.current.insert(name, ExternalInput { hashes, ..input });
     }
 
     /// Returns the run's inputs. Only a run tells whether a path in its code is read or written.
@@ -232,11 +231,8 @@ impl ExternalWatch {
 
     fn scratch_inputs(&self, paths: impl Iterator<Item = PathBuf>, write: Write) -> ExternalInputs {
         let input = |path: PathBuf| {
-            let (kind, host, write) = (ExternalKind::Path, self.host.clone(), Some(write));
-            (
-                scratch_name(&path),
-                ExternalInput { kind, host, path, group: None, hashes: None, write },
-            )
+            let input = ExternalInput::new(ExternalKind::Path, self.host.clone(), path);
+            (scratch_name(&input.path), ExternalInput { write: Some(write), ..input })
         };
         paths.map(input).collect()
     }
@@ -264,6 +260,9 @@ impl ExternalWatch {
             input.write = folder.write();
         }
         let parts = if input.write.is_some() { folder.parts(input) } else { Vec::new() };
+        if input.write == Some(Write::Changed) {
+            input.hashes_after = after.hashes(&self.store);
+        }
         parts.into_iter().map(|(part, input)| (format!("{name}/{part}"), input)).collect()
     }
 }

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use labq_core::provenance::{ExternalInput, FileGroup, Series, Write, is_log, is_named_output};
+use labq_core::provenance::{
+    ExternalInput, FileGroup, Series, Write, is_log, is_model, is_named_output,
+};
 use labq_store::fingerprints::external::ExternalListing;
 use labq_store::fingerprints::outputs::MANY_SAMPLES;
 use labq_store::{Store, files};
@@ -68,14 +70,17 @@ impl<'a> ChangedFolder<'a> {
         paths.chain(self.group_inputs(&uncovered, whole)).collect()
     }
 
-    /// Returns the entries that the job names. In a small folder that is not for outputs, all count.
+    /// Returns the entries that the job names or loads. In a small folder that is not for outputs, all count.
     fn entries(&self) -> impl Iterator<Item = &'a Path> {
         let mut all: BTreeSet<&Path> =
             self.before.top_entries().chain(self.after.top_entries()).collect();
         if all.len() > MOST_ENTRIES || self.signs.is_for_outputs() {
-            all.retain(|entry| self.signs.text.mentioned().has_part(&entry.to_string_lossy()));
+            let is_named =
+                |entry: &Path| self.signs.text.mentioned().has_part(&entry.to_string_lossy());
+            let loads_model = all.len() <= MOST_ENTRIES && self.signs.is_loaded("".as_ref());
+            all.retain(|entry| is_named(entry) || (loads_model && is_model(entry)));
         }
-        all.into_iter().take(MOST_ENTRIES)
+        all.into_iter().filter(|entry| !is_log(entry)).take(MOST_ENTRIES)
     }
 
     /// Returns those of some files that lie deeper, and that the job names but does not write.
@@ -87,7 +92,10 @@ impl<'a> ChangedFolder<'a> {
         // Every run's folder has a `metrics.csv`, and only a few splits have a `labels.csv`.
         let rare = by_name.into_values().filter(|files| files.len() < MANY_SAMPLES).flatten();
         let deeper = rare.filter(|file| file.iter().count() > 1);
-        deeper.filter(|file| !self.signs.is_written(file)).take(MOST_ENTRIES)
+        let may_be_read = |file: &&Path| {
+            self.signs.is_loaded(file) || !(self.signs.is_for_outputs() || is_log(file))
+        };
+        deeper.filter(may_be_read).filter(|file| !self.signs.is_written(file)).take(MOST_ENTRIES)
     }
 
     fn path_input(&self, path: &Path, whole: &ExternalInput) -> ExternalInput {
@@ -114,16 +122,13 @@ impl<'a> ChangedFolder<'a> {
         for file in uncovered.iter().filter(|file| !is_log(file)) {
             members.entry(FileGroup::of(file)).or_default().push(file);
         }
-        members.retain(|_, files| files.len() >= MANY_SAMPLES);
+        let is_globbed = |files: &[&Path]| files.iter().any(|file| self.signs.is_globbed(file));
+        members.retain(|_, files| files.len() >= MANY_SAMPLES || is_globbed(files));
         // If most files are like those that the run has written, the rest are outputs too.
         let unwritten = members.iter().filter(|(group, _)| !written.contains(group));
         let holds_data = !self.signs.is_for_outputs()
             && 2 * unwritten.map(|(_, files)| files.len()).sum::<usize>() > uncovered.len();
-        members.retain(|group, files| {
-            holds_data
-                || written.contains(group)
-                || files.iter().any(|it| self.signs.is_globbed(it))
-        });
+        members.retain(|group, files| holds_data || written.contains(group) || is_globbed(files));
 
         let mut groups = Vec::from_iter(grown.iter().filter(|it| !members.contains_key(it)));
         groups.extend(members.keys());

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use labq_core::provenance::{ExternalHashes, FileUses, JobText, Write, is_model, is_named_output};
+use labq_core::provenance::{
+    ExternalHashes, FileUses, JobText, Write, is_model, is_named_output, is_script,
+};
 use labq_store::Store;
 use labq_store::fingerprints::external::ExternalListing;
 
@@ -22,6 +24,11 @@ impl WriteSigns<'_> {
         is_named_output(name.as_ref()) || self.options.iter().any(|it| is_named_output(it.as_ref()))
     }
 
+    /// Whether the job visibly loads a file or a folder, as with `from_pretrained`.
+    pub fn is_loaded(&self, file: &Path) -> bool {
+        self.uses_of(file).any(|uses| uses.reads)
+    }
+
     /// Whether the job visibly writes a file, which is given by its path from the root.
     pub fn is_written(&self, file: &Path) -> bool {
         let path = self.root.join(file);
@@ -32,9 +39,10 @@ impl WriteSigns<'_> {
         }
     }
 
-    /// Whether a pattern in the job's text, such as `*.png`, finds a file.
+    /// Whether a pattern in the job's text, such as `*.png`, finds a file. Scripts are no data, and are
+    /// looked for only to be backed up.
     pub fn is_globbed(&self, file: &Path) -> bool {
-        self.text.mentioned().finds(&self.root.join(file))
+        !is_script(file) && self.text.mentioned().finds(&self.root.join(file))
     }
 
     /// Returns what happened to a file or a folder between two listings. It is `None` if the run

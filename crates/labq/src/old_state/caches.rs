@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use labq_core::provenance::{JobText, Mentions, Write, is_archive, is_log, is_model};
+use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
 
@@ -39,6 +40,7 @@ pub struct Caches {
     outputs: Outputs,
     /// Each version of each job.
     jobs: Vec<JobText>,
+    codes: Vec<CodeFiles>,
     samples: Samples,
 }
 
@@ -52,7 +54,9 @@ impl Caches {
         let submitted = runs.iter().flat_map(|past| &past.submission.jobs);
         let data = submitted.flat_map(|job| job.fingerprints.data.values());
         let samples = Samples::of(store, data, &outputs);
-        Self { outputs, jobs: jobs.collect(), samples }
+        let codes =
+            runs.iter().filter_map(|past| history::code_of(store, past.submission, past.job));
+        Self { outputs, jobs: jobs.collect(), codes: codes.collect(), samples }
     }
 
     /// Whether the jobs only add to a file, as to a tally that all their runs share.
@@ -71,6 +75,17 @@ impl Caches {
             && !is_named_cache(file.inside)
             && !self.jobs.iter().any(is_named)
             && file.here.exists()
+    }
+
+    /// Whether the code of a job has a file at this path.
+    pub fn is_in_code(&self, path: &Path) -> bool {
+        self.codes.iter().any(|code| code.has(&path.to_string_lossy()))
+    }
+
+    /// Whether the code of a job has a script of this name and size at its top.
+    pub fn has_script(&self, store: &Store, name: &Path, size: u64) -> bool {
+        let mut with_it = self.codes.iter().filter(|code| code.has(&name.to_string_lossy()));
+        with_it.any(|code| code.read(store, name).is_some_and(|text| text.len() as u64 == size))
     }
 
     /// Whether a job has the file's very name.

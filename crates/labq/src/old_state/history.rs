@@ -43,11 +43,15 @@ pub fn config_name(job: &Job) -> &str {
     job.name.strip_prefix(TRIAL_PREFIX).unwrap_or(&job.name)
 }
 
-/// Reads the text of a job, as it was in a submission.
-pub fn job_text(store: &Store, submission: &Submission, job: &Job) -> Option<JobText> {
+/// Lists the code of a job, as it was in a submission.
+pub fn code_of(store: &Store, submission: &Submission, job: &Job) -> Option<CodeFiles> {
     let submitted = submission.jobs.iter().find(|it| it.job.name == job.name)?;
-    let code = CodeFiles::load(store, submission.provenance(submitted).code_files()?)?;
-    Some(code.text_of(store, entry_text(job)))
+    CodeFiles::load(store, submission.provenance(submitted).code_files()?)
+}
+
+/// Reads the text of that job.
+pub fn job_text(store: &Store, submission: &Submission, job: &Job) -> Option<JobText> {
+    Some(code_of(store, submission, job)?.text_of(store, entry_text(job)))
 }
 
 /// Returns the past runs, oldest first. Runs that never began and never will are left out.

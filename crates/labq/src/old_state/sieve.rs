@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use labq_core::authorship::{Author, Writer};
-use labq_core::provenance::Write;
+use labq_core::provenance::{Write, is_script};
 use labq_core::run::State;
 use labq_store::old_state::Found;
 use labq_store::{Store, files};
@@ -29,6 +29,8 @@ pub struct Sieve<'a> {
     outside: BTreeMap<&'a Path, Write>,
     /// By folder, the texts before and after a run's value in the names of its files.
     frames: HashMap<PathBuf, BTreeSet<(String, String)>>,
+    /// By folder, the names and sizes of the scripts that have appeared in it.
+    scripts: HashMap<PathBuf, Vec<(PathBuf, u64)>>,
     harmless: Harmless,
     caches: OnceCell<Caches>,
 }
@@ -48,14 +50,20 @@ impl<'a> Sieve<'a> {
             outside.entry(root).and_modify(|it| *it = (*it).max(*write)).or_insert(*write);
         }
         let mut frames: HashMap<PathBuf, BTreeSet<_>> = HashMap::new();
+        let mut scripts: HashMap<PathBuf, Vec<(PathBuf, u64)>> = HashMap::new();
         for file in found {
-            let of_folder = frames.entry(files::parent(&file.path()).to_owned()).or_default();
+            let path = file.path();
+            if is_script(&path) {
+                let names = scripts.entry(files::parent(&path).to_owned()).or_default();
+                names.extend(path.file_name().map(|name| (name.into(), file.size)));
+            }
+            let of_folder = frames.entry(files::parent(&path).to_owned()).or_default();
             if of_folder.len() < MOST_FRAMES {
                 of_folder.extend(frames_of(file, candidates));
             }
         }
         let (harmless, caches) = (Harmless::among(found), OnceCell::new());
-        Self { store, candidates, locations, resumers, outside, frames, harmless, caches }
+        Self { store, candidates, locations, resumers, outside, frames, scripts, harmless, caches }
     }
 
     fn caches(&self) -> &Caches {
@@ -113,8 +121,19 @@ impl<'a> Sieve<'a> {
         let root = OutsideRoot { path: root, write };
         match self.caches().owner_outside(&path, root, self.is_harmless(file)) {
             Owner::Run if self.has_other_value(file) => Some(Owner::RunOrUser),
+            Owner::RunOrUser if self.is_in_backup(&path) => Some(Owner::Other),
             owner => Some(owner),
         }
+    }
+
+    /// Whether a file is part of a copy of the job's code.
+    fn is_in_backup(&self, file: &Path) -> bool {
+        let is_copy =
+            |(name, size): &(PathBuf, u64)| self.caches().has_script(self.store, name, *size);
+        file.ancestors().any(|folder| {
+            file.strip_prefix(folder).is_ok_and(|inside| self.caches().is_in_code(inside))
+                && self.scripts.get(folder).is_some_and(|scripts| scripts.iter().any(is_copy))
+        })
     }
 
     /// Whether a file is named as a run's own are, but with another value. Someone may have run the

@@ -71,8 +71,8 @@ impl Circumstances {
                 add(Stale::Environment, format!("${name}"), None, hash);
             }
         }
-        for (name, input) in &fingerprints.external {
-            if let Some(hashes) = known.hashes(input) {
+        for (name, input) in known.inputs_of(&fingerprints.external) {
+            if let Some(hashes) = &input.hashes {
                 add(input.kind.part(), name.clone(), None, &hashes.content);
                 add(input.kind.part(), name.clone(), Some(input.host.clone()), &hashes.times);
             }

@@ -77,10 +77,8 @@ impl<'a> Comparer<'a> {
         let (old, new) = (&then.fingerprints, &now.fingerprints);
         let targets = old.targets.get(target).zip(new.targets.get(target));
         let mut changed = Vec::new();
-        for (name, input) in old.external.iter().filter(|(_, input)| input.kind.part() == part) {
-            if new.external.get(name).is_some_and(|now| self.external().has_changed(input, now)) {
-                changed.push(name.clone());
-            }
+        if old.external.values().any(|input| input.kind.part() == part) {
+            changed.extend(self.external().changed(&old.external, &new.external, part));
         }
         match part {
             Stale::Command => {

@@ -1,46 +1,56 @@
 //! What is known of the external inputs of a project's runs, and of their state today.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use labq_core::provenance::{ExternalHashes, ExternalInput, ExternalInputs, FileGroup, Write};
+use labq_core::provenance::{
+    ExternalHashes, ExternalInput, ExternalInputs, FileGroup, Stale, Write,
+};
 use labq_store::fingerprints::external::ExternalListing;
 use labq_store::project_state::ProjectState;
+
+use super::written_folders::WrittenFolders;
 
 /// The files that an input stands for.
 type Place<'a> = (&'a Path, Option<&'a FileGroup>);
 type OwnedPlace = (PathBuf, Option<FileGroup>);
 
 /// What the runs say about whether they write to a place.
-#[derive(Default)]
-struct Evidence {
+#[derive(Clone, Copy, Default)]
+struct Evidence<'a> {
     /// The number of runs under which it changed, less the others.
     balance: i64,
     strongest: Option<Write>,
     /// When the first of those runs ended.
     first_end: Option<Timestamp>,
-    /// Whether it has changed again since. No single edit can then account for all changes.
+    /// How the first of them found it.
+    first_state: Option<&'a ExternalHashes>,
+    /// Whether no single edit can account for all changes.
     has_recurred: bool,
 }
 
-impl Evidence {
+impl<'a> Evidence<'a> {
     /// Adds a run. Runs must come in the order in which they began.
     fn add(
         &mut self,
-        write: Option<Write>,
+        input: &'a ExternalInput,
         (began, ended): (Option<Timestamp>, Option<Timestamp>),
     ) {
+        let write = input.write;
         self.balance += if write.is_some() { 1 } else { -1 };
         self.strongest = self.strongest.max(write);
         if write.is_some() {
             self.has_recurred |= self.first_end.is_some() && began >= self.first_end;
+            if let Some(state) = &input.hashes {
+                self.has_recurred |= *self.first_state.get_or_insert(state) != state;
+            }
             self.first_end = self.first_end.into_iter().chain(ended).min();
         }
     }
 
-    fn shows_output(&self) -> bool {
+    fn shows_output(self) -> bool {
         match self.strongest {
             Some(Write::Created) => true,
             Some(Write::Changed) => self.balance > 0,
@@ -52,7 +62,8 @@ impl Evidence {
 /// The external inputs of all runs.
 pub struct KnownInputs<'a> {
     project_state: &'a ProjectState,
-    outputs: HashSet<Place<'a>>,
+    evidence: HashMap<Place<'a>, Evidence<'a>>,
+    written_folders: WrittenFolders<'a>,
     /// The hashes that the latest run found, by host and place.
     latest: HashMap<(&'a str, Place<'a>), &'a ExternalHashes>,
     /// Today's hashes on this machine.
@@ -67,28 +78,56 @@ impl<'a> KnownInputs<'a> {
             .filter(|(_, inputs)| !inputs.is_empty())
             .collect();
         inputs.sort_by_key(|(period, _)| *period);
-        let (mut evidence, mut latest) = (HashMap::<Place<'_>, Evidence>::new(), HashMap::new());
-        for (period, inputs) in inputs {
+        let (mut evidence, mut latest) =
+            (HashMap::<Place<'_>, Evidence<'_>>::new(), HashMap::new());
+        for &(period, inputs) in &inputs {
             for input in inputs.values().filter(|input| input.write != Some(Write::Possible)) {
                 let place = place_of(input);
-                latest.extend(input.hashes.as_ref().map(|it| ((input.host.as_str(), place), it)));
-                evidence.entry(place).or_default().add(input.write, period);
+                let state = input.hashes_after.as_ref().or(input.hashes.as_ref());
+                latest.extend(state.map(|it| ((input.host.as_str(), place), it)));
+                evidence.entry(place).or_default().add(input, period);
             }
         }
-        let outputs = evidence.into_iter().filter(|(_, it)| it.shows_output());
-        let outputs = outputs.map(|(place, _)| place).collect();
-        Self { project_state, outputs, latest, here: RefCell::default() }
+        inputs.sort_by_key(|((_, ended), _)| *ended);
+        let mut written_folders = WrittenFolders::default();
+        inputs.into_iter().for_each(|(_, inputs)| written_folders.add(inputs));
+        Self { project_state, evidence, written_folders, latest, here: RefCell::default() }
     }
 
-    /// Returns the hashes of an input, unless runs write to it.
-    pub fn hashes<'i>(&self, input: &'i ExternalInput) -> Option<&'i ExternalHashes> {
-        input.hashes.as_ref().filter(|_| !self.outputs.contains(&place_of(input)))
+    /// Returns the inputs that count among the paths in a run's record. Each has its hashes.
+    pub fn inputs_of(&self, recorded: &ExternalInputs) -> ExternalInputs {
+        let evidence = |input: &ExternalInput| self.evidence.get(&place_of(input)).copied();
+        let is_output = |input: &ExternalInput| evidence(input).is_some_and(Evidence::shows_output);
+        let mut inputs = ExternalInputs::new();
+        for (name, input) in recorded {
+            let is_created = evidence(input).is_some_and(|it| it.strongest == Some(Write::Created));
+            if self.written_folders.has(input) && !is_created {
+                let found = self.written_folders.inputs_for(name, input, !is_output(input));
+                inputs.extend(found.into_iter().filter(|(own, it)| own == name || !is_output(it)));
+            } else if !is_output(input) {
+                inputs.insert(name.clone(), input.clone());
+            }
+        }
+        inputs.retain(|_, input| input.hashes.is_some());
+        inputs
+    }
+
+    /// Names the inputs of one part that differ between two records, on the same host.
+    pub fn changed(&self, then: &ExternalInputs, now: &ExternalInputs, part: Stale) -> Vec<String> {
+        let counted = self.inputs_of(now);
+        let has_changed = |(name, old): &(String, ExternalInput)| {
+            // A folder that no writer has had in that state can only be compared as a whole.
+            let whole = now.get(name).filter(|_| self.written_folders.lacks_parts_of(old));
+            let new = counted.get(name).or(whole);
+            new.is_some_and(|new| new.host == old.host && new.hashes != old.hashes)
+        };
+        let of_part = self.inputs_of(then).into_iter().filter(|(_, it)| it.kind.part() == part);
+        of_part.filter(has_changed).map(|(name, _)| name).collect()
     }
 
     /// Returns a run's inputs as they are today. Another machine is not asked: its latest run tells.
-    pub fn today(&self, then: &ExternalInputs) -> ExternalInputs {
-        let mut today = then.clone();
-        today.retain(|_, input| self.hashes(input).is_some());
+    pub fn today(&self, recorded: &ExternalInputs) -> ExternalInputs {
+        let mut today = self.inputs_of(recorded);
         for input in today.values_mut() {
             if input.host == labq_node::sys::host_name() {
                 let store = &self.project_state.store;
@@ -106,12 +145,6 @@ impl<'a> KnownInputs<'a> {
             }
         }
         today
-    }
-
-    /// Whether an input has changed on its host.
-    pub fn has_changed(&self, then: &ExternalInput, now: &ExternalInput) -> bool {
-        then.host == now.host
-            && self.hashes(then).zip(self.hashes(now)).is_some_and(|(a, b)| a != b)
     }
 }
 

@@ -17,6 +17,7 @@ mod staleness;
 pub mod upstream;
 mod variables;
 mod versions;
+mod written_folders;
 
 use std::path::Path;
 

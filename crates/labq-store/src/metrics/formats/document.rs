@@ -4,6 +4,8 @@
 
 use std::collections::HashMap;
 
+use labq_core::curve::Curve;
+
 use super::rows::Rows;
 use crate::metrics::values::Values;
 
@@ -37,6 +39,31 @@ pub struct Inherited {
     skipped: usize,
     /// The number of rows in each table, and their checksum.
     tables: HashMap<Place, (usize, u64)>,
+    /// The bits of each single value, by its name.
+    singles: HashMap<String, u64>,
+}
+
+impl Inherited {
+    /// Leaves out the old keys of an object that still has them all, and has got more.
+    pub fn leave_out_singles(&self, values: &mut Values) {
+        let is_kept =
+            |(name, old): (&String, &u64)| values.curves.get(name).and_then(bits) == Some(*old);
+        if !self.singles.is_empty()
+            && values.curves.len() > self.singles.len()
+            && self.singles.iter().all(is_kept)
+        {
+            values.curves.retain(|name, _| !self.singles.contains_key(name));
+            values.may_lack_start = true;
+        }
+    }
+}
+
+/// Returns the bits of a curve's value, if it has only one.
+fn bits(curve: &Curve) -> Option<u64> {
+    match curve.points() {
+        [(_, value)] => Some(value.to_bits()),
+        _ => None,
+    }
 }
 
 impl Document {
@@ -45,10 +72,15 @@ impl Document {
     }
 
     pub fn into_inherited(self, size: u64) -> Inherited {
+        let mut values = Values::default();
+        // An object that cannot be read has no values to inherit.
+        let _ = self.summary.record("", &mut values);
+        let singles = values.curves.iter().filter_map(|(name, it)| Some((name.clone(), bits(it)?)));
+        let singles = singles.collect();
         // JSON Lines with one line are one object.
         let all = [(Place::Whole, self.summary)].into_iter().chain(self.tables);
         let tables = all.map(|(place, rows)| (place, (rows.len(), rows.checksum(rows.len()))));
-        Inherited { size, skipped: self.skipped, tables: tables.collect() }
+        Inherited { size, skipped: self.skipped, tables: tables.collect(), singles }
     }
 
     /// Whether it has inherited rows, and each table begins with those.

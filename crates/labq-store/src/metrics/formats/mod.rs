@@ -106,6 +106,7 @@ impl Format {
                 document.leave_out(inherited);
                 file.content = document.values()?;
                 file.content.may_lack_start = whole.leads_up_to(&file.content);
+                inherited.leave_out_singles(&mut file.content);
                 Ok(())
             }
         }
