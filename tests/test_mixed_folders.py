@@ -23,7 +23,13 @@ def run_with_library(lab, folder, script):
 
 @pytest.mark.parametrize(
     ("samples", "count"),
-    [("{}.jpg", 50), ("class{}/1.jpg", 50), ("images/{}.jpg", 50), ("class{}/1.jpg", 3000)],
+    [
+        ("{}.jpg", 50),
+        ("class{}/1.jpg", 50),
+        ("images/{}.jpg", 50),
+        ("class{}/1.jpg", 3000),
+        ("{}.jpg", 6000),
+    ],
 )
 def test_samples_count_although_every_run_writes_among_them(lab, samples, count):
     root = fill(lab.folder / "home/birds", samples, count)
@@ -80,13 +86,13 @@ def test_a_folder_of_old_outputs_is_no_input(lab, old, script):
     assert stale(lab) == {}
 
 
-@pytest.mark.parametrize("count", [8, 50])
+@pytest.mark.parametrize("count", [8, 50, 6000])
 @pytest.mark.parametrize(
     ("old", "new"),
     [
         ("{}.txt", "new.txt"),
-        ("patient_{}.h5", "patient_99.h5"),
-        ("sub-{}/t1.nii", "sub-99/t1.nii"),
+        ("patient_{}.h5", "patient_9999.h5"),
+        ("sub-{}/t1.nii", "sub-9999/t1.nii"),
         ("class{}/1.jpg", "fox/1.jpg"),
     ],
 )

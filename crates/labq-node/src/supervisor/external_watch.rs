@@ -24,6 +24,8 @@ use crate::machine;
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
+/// A file's times come from a clock that may be this far behind.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 /// The most matches of one pattern that a run's record lists.
 const MOST_MATCHES: usize = 32;
 /// The most paths that a run's record lists as possible caches.
@@ -255,7 +257,11 @@ impl ExternalWatch {
         if input.write.is_none() || !input.path.is_dir() {
             return ExternalInputs::new();
         }
-        let folder = ChangedFolder::new((before, after), &signs, &self.store);
+        // Only their times tell which of very many files have changed.
+        let began = self.run_began - CLOCK_TICK;
+        let split = if signs.is_for_outputs() { None } else { after.split_at(began) };
+        let listings = split.as_ref().map_or((before, after), |(old, all)| (old, all));
+        let folder = ChangedFolder::new(listings, &signs, &self.store);
         if input.write == Some(Write::Changed) {
             input.write = folder.write();
         }

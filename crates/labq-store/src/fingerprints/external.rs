@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::fs::{DirEntry, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use labq_core::provenance::{ExternalHashes, ExternalKind, FileGroup, is_cache, is_document};
 use labq_core::short_hash;
@@ -15,7 +16,7 @@ use crate::{Store, files};
 /// The most entries that are listed, nearest to the top first. A folder whose entries do not fit
 /// is known by its modification time, which changes when an entry is added, removed or replaced.
 const MOST_ENTRIES: usize = 5_000;
-/// The most entries that are looked at in search of a group's files.
+/// The most entries that are looked at in a folder that has changed under a run.
 const MOST_SEARCHED: usize = 200_000;
 
 /// The files and the unlisted folders at a path, at one time.
@@ -32,9 +33,28 @@ pub struct ExternalListing {
 impl ExternalListing {
     /// Lists a path. It follows links, and skips caches and what cannot be read.
     pub fn take(root: &Path, kind: ExternalKind) -> Self {
+        Self::take_up_to(root, kind, MOST_ENTRIES)
+    }
+
+    /// Lists further into a folder that had too many entries of its own for this listing. Returns
+    /// the files that have not changed since a time, and all files.
+    pub fn split_at(&self, time: SystemTime) -> Option<(Self, Self)> {
+        if !matches!(&self.entries[..], [(path, found)] if path == "" && found.is_dir()) {
+            return None;
+        }
+        let all = Self::take_up_to(&self.root, ExternalKind::Path, MOST_SEARCHED);
+        let time = time.duration_since(UNIX_EPOCH).ok()?;
+        let is_older = |found: &Metadata| {
+            (found.ctime(), found.ctime_nsec())
+                < (time.as_secs() as i64, time.subsec_nanos().into())
+        };
+        let entries = all.entries.iter().filter(|(_, found)| is_older(found)).cloned().collect();
+        Some((Self { root: self.root.clone(), entries, ..Self::default() }, all))
+    }
+
+    fn take_up_to(root: &Path, kind: ExternalKind, mut room: usize) -> Self {
         let (mut entries, mut caches) = (Vec::new(), Vec::new());
         let mut pending = VecDeque::from([PathBuf::new()]);
-        let mut room = MOST_ENTRIES;
         while let Some(relative) = pending.pop_front() {
             let path = files::under(root, &relative);
             let Ok(metadata) = path.metadata() else { continue };
