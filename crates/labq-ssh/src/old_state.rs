@@ -1,12 +1,13 @@
 //! Finds and moves the files that runs left in writable data, on a host or on this machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use labq_core::authorship::Writer;
 use labq_core::host::Host;
-use labq_node::relay::requests::{FindState, MoveState};
+use labq_node::relay::requests::{FindOwnFiles, FindState, MoveState};
 use labq_store::Result;
 use labq_store::old_state::{self, Found, Move, Moved};
+use labq_store::own_files::{self, OwnFile};
 
 use super::Ssh;
 
@@ -16,6 +17,14 @@ impl Ssh {
         match host {
             Some(host) => self.links.lock().to(host).ask(&FindState(writers)),
             None => old_state::find(&writers),
+        }
+    }
+
+    /// Lists the user's files at some paths of a host, or of this machine if `host` is `None`.
+    pub fn own_files(&self, host: Option<&Host>, paths: Vec<PathBuf>) -> Result<Vec<OwnFile>> {
+        match host.filter(|_| !paths.is_empty()) {
+            Some(host) => self.links.lock().to(host).ask(&FindOwnFiles(paths)),
+            None => Ok(own_files::nearest(&paths)),
         }
     }
 

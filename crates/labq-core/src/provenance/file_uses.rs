@@ -53,7 +53,7 @@ const READING_COMMANDS: [&str; 7] = ["awk", "cat", "cut", "grep", "head", "tail"
 const ALSO_WRITING: [&str; 10] =
     ["'w", "\"w", "'x", "\"x", "+'", "+\"", "mode=", ", mode)", "shelve", "update"];
 /// The calls that only ask whether a file is there.
-const ASKING_CALLS: [&str; 3] = ["exists", "is_file", "isfile"];
+pub(super) const ASKING_CALLS: [&str; 3] = ["exists", "is_file", "isfile"];
 /// The calls that only mention a path.
 const MENTIONING_CALLS: [&str; 7] =
     ["print(", "echo ", ".info(", ".debug(", ".warning(", ".mkdir(", "makedirs("];

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::file_uses::{FileUses, WRITE_MARKERS, statements, words};
 use super::mentions::needs_quotes;
+use super::reuse::add_reused;
 use super::{Mentions, References};
 
 /// Parts of statements that read a file.
@@ -18,6 +19,7 @@ pub struct JobText {
     files: Vec<(PathBuf, String)>,
     mentioned: OnceCell<Mentions>,
     written: OnceCell<Mentions>,
+    reused: OnceCell<Mentions>,
 }
 
 impl JobText {
@@ -75,6 +77,23 @@ impl JobText {
     /// variable.
     pub fn written(&self) -> &Mentions {
         self.written.get_or_init(|| self.find_written())
+    }
+
+    /// Returns the paths that the job writes to only if they are missing.
+    pub fn reused(&self) -> &Mentions {
+        self.reused.get_or_init(|| {
+            let mut mentions = Mentions::of_writes();
+            let files = self.files.iter().map(|(path, text)| (path.as_path(), text));
+            for (path, text) in files.chain([(Path::new(""), &self.command)]) {
+                add_reused(&mut mentions, path, text, &self.command);
+            }
+            mentions
+        })
+    }
+
+    /// Returns the paths of the job's programs and settings files.
+    pub fn scripts(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().filter(|(_, text)| !text.is_empty()).map(|(path, _)| path.as_path())
     }
 
     fn find_written(&self) -> Mentions {

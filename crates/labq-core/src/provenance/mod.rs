@@ -7,6 +7,7 @@ mod job_text;
 mod joined_paths;
 mod mentions;
 mod references;
+mod reuse;
 mod series;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,7 +10,7 @@ use labq_engine::wire::{Assemble, Incoming, Reply, Request};
 use labq_slurm::variables;
 use labq_store::attempt::RunFolder;
 use labq_store::dataset::{self, Pattern};
-use labq_store::{Result, Store, files, old_state, receipts};
+use labq_store::{Result, Store, files, old_state, own_files, receipts};
 use rustix::process::Signal;
 
 use super::login::Login;
@@ -76,6 +76,9 @@ impl Login {
                 Ok(())
             }),
             FindState::NAME => request.reply(|FindState(writers)| old_state::find(&writers)),
+            FindOwnFiles::NAME => {
+                request.reply(|FindOwnFiles(paths)| Ok(own_files::nearest(&paths)))
+            }
             MoveState::NAME => {
                 request.reply(|MoveState { bin, moves }| old_state::move_all(&bin, &moves))
             }

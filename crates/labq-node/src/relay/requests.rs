@@ -17,6 +17,7 @@ use labq_core::usage::Usage;
 use labq_engine::notification::Message;
 use labq_store::notifications::Delivery;
 use labq_store::old_state::{self, Found, Moved};
+use labq_store::own_files::OwnFile;
 use labq_store::receipts::{Holdings, HoldingsQuery, Receipt};
 use labq_store::transfer::AnyPath;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ labq_engine::requests! {
     DiskUsageRequest as "Space" => Vec<SpaceUsed>, within Unlimited;
     Move as "Move" => ();
     FindState as "FindState" => Vec<Found>;
+    FindOwnFiles as "FindOwnFiles" => Vec<OwnFile>;
     MoveState as "MoveState" => Moved;
     Samples as "Samples" => Vec<Option<Usage>>;
     Notify as "Notify" => Vec<Delivery>;
@@ -188,6 +190,10 @@ pub struct Move(pub Vec<(AnyPath, AnyPath)>);
 /// Asks for the files that replaced runs have left in writable data.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FindState(pub Vec<Writer>);
+
+/// Asks for the user's own files at some paths, and the nearest ones below them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FindOwnFiles(pub Vec<PathBuf>);
 
 /// Moves the files that [`FindState`] found into a folder of the trash, or out of it.
 #[derive(Debug, Serialize, Deserialize)]

@@ -71,6 +71,10 @@ impl Listed {
         let hashes = if is_scratch(name, kind) { None } else { listing.hashes(store) };
         Self { hashes, listing, kept_until: Instant::now() + pause }
     }
+
+    fn has_files(&self) -> bool {
+        !self.listing.is_empty()
+    }
 }
 
 impl ExternalWatch {
@@ -202,11 +206,16 @@ impl ExternalWatch {
             }
             among_inputs.extend(after.caches);
         }
+        // A cache that was there all along has no hashes. It stays in the record all the same, so that
+        // labq can ask about it after a change.
+        inputs.retain(|_, input| {
+            input.write.is_some() || self.listed.get(&input.path).is_some_and(Listed::has_files)
+        });
         self.listed.retain(|path, _| !changed.contains(path));
         entries.extend(self.possible_caches(attempt, &among_inputs));
+        entries.retain(|_, input| input.hashes.is_some() || input.write.is_some());
         entries.extend(inputs);
         entries.extend(self.new_scratch_files(attempt));
-        entries.retain(|_, input| input.hashes.is_some() || input.write.is_some());
         entries
     }
 

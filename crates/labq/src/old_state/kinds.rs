@@ -69,24 +69,27 @@ impl Harmless {
         let began = authors.iter().flat_map(|it| &it.periods).map(|period| *period.start()).min();
         // Unpacking and copying keep a file's old time, and no run has computed such a file.
         let is_older = began.is_some_and(|it| it.duration_since(file.modified) > CLOCK_SKEW);
-        is_older
-            || (is_document(&path) && !may_hold_data(&file.relative.0, &path))
-            || has_extension(&path, &UNCOMPUTED_EXTENSIONS)
-            || is_log(&path)
-            || path.iter().any(|part| RECORDS.iter().any(|name| part == *name))
-            || self.is_download(file)
+        is_older || has_harmless_name(&file.relative.0, &path) || self.is_unpacked(&path)
     }
 
-    fn is_download(&self, file: &Found) -> bool {
-        let path = file.path();
-        let is_unpacked = |above: &Path| {
+    fn is_unpacked(&self, path: &Path) -> bool {
+        let is_like_archive = |above: &Path| {
             folder_and_first_word(above).is_some_and(|place| self.archives.contains(&place))
         };
         let is_processed = path.iter().any(|part| part.to_string_lossy().contains("processed"));
-        is_archive(&path)
-            || is_among_downloads(&file.relative.0)
-            || (!is_processed && path.ancestors().any(is_unpacked))
+        !is_processed && path.ancestors().any(is_like_archive)
     }
+}
+
+/// Whether its name shows a file to be a document, code, a log or a download. `inside` is its path
+/// from the folder that was searched.
+pub fn has_harmless_name(inside: &Path, path: &Path) -> bool {
+    (is_document(path) && !may_hold_data(inside, path))
+        || has_extension(path, &UNCOMPUTED_EXTENSIONS)
+        || is_log(path)
+        || path.iter().any(|part| RECORDS.iter().any(|name| part == *name))
+        || is_archive(path)
+        || is_among_downloads(inside)
 }
 
 /// Whether a file is text that a program may load again, as it does a `vocab.json`. `inside` is its

@@ -7,6 +7,7 @@ mod caches;
 mod clearing;
 mod history;
 mod kinds;
+mod made_by_hand;
 mod outdated;
 mod places;
 mod reader;
@@ -38,5 +39,6 @@ pub fn find_old_state(
     let caches =
         outdated::caches(workspace, project_state, current, starting, submission, &clearing)?;
     clearing.extend(caches);
+    made_by_hand::refuse_old_caches(workspace, project_state, current, starting, submission)?;
     Ok(clearing)
 }

@@ -1,0 +1,174 @@
+"""After a change, labq asks about a cache that the program made when it was tried by hand."""
+
+import tempfile
+
+import pytest
+from bed import on_slurm
+from test_contract import user  # noqa: F401
+from test_possible_caches import (
+    RERUN,
+    after_a_change,
+    assert_asked_about,
+    caching_at,
+    describe_library,
+    library_with,
+)
+from test_reruns import ONCE, change_rate, rates
+
+COMMAND = "jobs.train.command = 'python3 train.py {n}'"
+TARGETS_WITH_HOSTS = ["ssh", pytest.param("slurm", marks=on_slurm)]
+
+
+def by_hand(lab, *command):
+    """Runs a command in the project, as its author does before the first submission."""
+    (out := lab.folder / "out").mkdir(exist_ok=True)
+    assert lab.call("env", f"LABQ_OUT={out}", *command).returncode == 0
+
+
+def start(lab, script, *options, description=COMMAND, arguments=()):
+    lab.write(".gitignore", "data/\nignored/")
+    lab.write("data/train.csv", "1")
+    lab.write("train.py", script)
+    lab.describe(description)
+    by_hand(lab, "python3", "train.py", "1", *arguments)
+    lab.labq("run", "-p", "n=1", *options)
+
+
+def edit(lab, old="0.01", new="1e-6"):
+    lab.write("train.py", (lab.root / "train.py").read_text().replace(old, new))
+
+
+@after_a_change
+@pytest.mark.parametrize(
+    ("expression", "cache"),
+    [
+        ("'features.npy'", "features.npy"),
+        ("'data/features.npy'", "data/features.npy"),
+        ("Path('data/train.csv').with_suffix('.pkl')", "data/train.pkl"),
+        ("f'data/vocab_{len(sys.argv)}.json'", "data/vocab_2.json"),
+        ("os.path.expanduser('~/features.npy')", "~/features.npy"),
+        ("Path.home() / '.cache' / 'mine' / 'features.npy'", "~/.cache/mine/features.npy"),
+    ],
+)
+def test_a_cache_that_the_code_names(lab, expression, cache, options):
+    cache = lab.root / cache.replace("~", str(lab.folder / "home"))
+    cache.parent.mkdir(parents=True, exist_ok=True)
+    start(lab, caching_at(expression))
+    edit(lab)
+    assert_asked_about(lab, cache, *options)
+
+
+def test_a_cache_in_a_temporary_folder(lab):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        lab.env.update(TMPDIR=folder)
+        start(lab, caching_at("os.path.join(tempfile.gettempdir(), f'rate_{len(sys.argv)}.npy')"))
+        edit(lab)
+        assert_asked_about(lab, lab.root / folder / "rate_2.npy", *RERUN)
+
+
+def test_a_cache_that_only_an_option_names(lab):
+    script = caching_at("None").replace("(cache", "(args.features")
+    parser = "import argparse\np = argparse.ArgumentParser()\np.add_argument('n')\n"
+    parser += "p.add_argument('--features')\nargs = p.parse_args()\n"
+    description = "jobs.train.command = 'python3 train.py {n} --features data/f.npy'"
+    start(lab, parser + script, description=description, arguments=["--features=data/f.npy"])
+    edit(lab)
+    assert_asked_about(lab, lab.root / "data/f.npy", *RERUN)
+
+
+def test_an_ignored_cache_of_a_run_in_place(lab):
+    (lab.root / "ignored").mkdir()
+    start(lab, caching_at("'ignored/features.npy'"), "--in-place")
+    edit(lab)
+    assert_asked_about(lab, lab.root / "ignored/features.npy", *RERUN, "--in-place")
+
+
+@pytest.mark.parametrize("folder", ["~/coco", "{data.coco}"])
+def test_a_librarys_cache_beside_the_data(lab, folder):
+    (coco := lab.folder / "home/coco").mkdir(parents=True)
+    (coco / "labels.txt").write_text("1")
+    (library := lab.folder / "library.sh").write_text(library_with("labels.cache"))
+    describe_library(lab, library, folder, "data.coco.path = '~/coco'" * (folder != "~/coco"))
+    by_hand(lab, "sh", "train.sh", coco)
+    lab.labq("run", "-p", "n=1")
+    change_rate(lab)
+    assert_asked_about(lab, coco / "labels.cache", *RERUN)
+
+
+def test_a_change_of_the_data_counts_too(lab):
+    start(lab, caching_at("'data/f.npy'").replace('"0.01"', "open('data/train.csv').read()"))
+    lab.write("data/train.csv", "1e-6")
+    assert_asked_about(lab, lab.root / "data/f.npy", *RERUN)
+
+
+def test_the_earlier_runs_need_not_be_there_any_more(lab):
+    start(lab, caching_at("'data/f.npy'"))
+    lab.labq("rm", "train")
+    edit(lab)
+    assert_asked_about(lab, lab.root / "data/f.npy", "-p", "n=1")
+
+
+def test_a_cache_is_used_while_nothing_has_changed_or_if_it_is_newer_than_the_change(lab):
+    start(lab, caching_at("'data/f.npy'"))
+    lab.labq("run", "-p", "n=2")
+    edit(lab)
+    (lab.root / "data/f.npy").unlink()
+    by_hand(lab, "python3", "train.py", "1")
+    lab.labq("run", "--rerun", "stale", "-p", "n=1,2")
+    assert rates(lab) == ["1e-6"] * 2
+    edit(lab, "1e-6", "0.5")
+    assert "f.npy" in lab.refusal("run", *RERUN)
+    lab.labq("run", *RERUN, "--keep-data")
+
+
+def test_a_file_that_was_touched_once_is_not_asked_about_again(lab):
+    start(lab, caching_at("'data/words.txt'"))
+    edit(lab)
+    assert "`touch`" in lab.refusal("run", *RERUN)
+    (lab.root / "data/words.txt").touch()
+    lab.labq("run", *RERUN)
+    edit(lab, "1e-6", "0.5")
+    lab.labq("run", *RERUN)
+    assert rates(lab) == ["0.01"]
+
+
+def test_inputs_outputs_and_sources_stop_nothing(lab):
+    script = """
+import os, sys
+source = "data/train.csv"
+if not os.path.exists(source):
+    sys.exit("no data")
+open("data/cached_labels.npy").read()
+open("best.pt", "w").write("0.01")
+open(os.environ["LABQ_OUT"] + "/lr", "w").write(open("best.pt").read())
+if not os.path.exists("data/tally.csv"):
+    open("data/tally.csv", "w").write("n\\n")
+open("data/tally.csv", "a").write("1\\n")
+"""
+    lab.write("data/cached_labels.npy", "1")
+    lab.write("src/cache.cpp", "int size;")
+    start(lab, script)
+    edit(lab)
+    lab.labq("run", *RERUN)
+    assert rates(lab) == ["1e-6"]
+
+
+@pytest.mark.parametrize("user", TARGETS_WITH_HOSTS, indirect=True)
+@pytest.mark.parametrize("is_sent", [True, False], ids=["sent", "there"])
+def test_a_cache_that_reaches_another_machine(bed, user, is_sent):  # noqa: F811
+    folder = user.root / "data" if is_sent else bed.shared / "features"
+    cache = folder / "rate.npy"
+    if is_sent:
+        user.write(".gitignore", "data/")
+        user.write("data/train.csv", "1")
+    else:
+        bed.put(folder / "train.csv", "1").parent.chmod(0o777)
+    user.write("train.sh", ONCE.replace("$1", "data/rate.npy" if is_sent else str(cache)))
+    user.describe("jobs.train.command = 'sh train.sh {n}'")
+    assert user.call("env", f"LABQ_OUT={folder}", "sh", "train.sh").returncode == 0
+    user.labq(*user.run, "-p", "n=1")
+    change_rate(user)
+    assert f"{folder.name}/rate.npy on " in user.refusal(*user.run, *RERUN)
+    cache.unlink()
+    user.labq(*user.run, *RERUN)
+    assert rates(user) == ["1e-6"]
