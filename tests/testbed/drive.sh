@@ -44,6 +44,9 @@ serve_drive() {
 }
 
 serve_nfs() {
+    # The hosts share a kernel, and so are one client to the server. It would never recall one host's
+    # delegation for another's write, and the first would keep the old content for good.
+    echo 0 >/proc/sys/fs/leases-enable
     mount -t nfsd nfsd "$1/proc/fs/nfsd"
     echo "$DIR 127.0.0.1(rw,sync,no_root_squash,no_subtree_check,fsid=0)" >"$1/etc/exports"
     mkdir /run/rpcbind
@@ -86,7 +89,8 @@ END
 }
 
 mount_nfs() { # mount_nfs FOLDER PLACE
-    mount -i -t nfs4 -o vers=4.2,addr=127.0.0.1,clientaddr=127.0.0.1,nosharecache "127.0.0.1:${1#"$DIR"}" "$2"
+    mount -i -t nfs4 -o "vers=4.2,addr=127.0.0.1,clientaddr=127.0.0.1,nosharecache${NFS_OPTIONS:+,$NFS_OPTIONS}" \
+        "127.0.0.1:${1#"$DIR"}" "$2"
 }
 
 mount_cifs() { # mount_cifs SHARE PLACE USER OPTIONS

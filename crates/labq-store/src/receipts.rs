@@ -36,6 +36,7 @@ pub struct HoldingsQuery {
     pub parts: Vec<AnyPath>,
     /// Whether links are followed as in [`dataset::list`], for data that labq never writes to.
     pub follows_links: bool,
+    pub is_for_download: bool,
 }
 
 /// What a host has of some data. Paths are relative to the query's root.
@@ -54,6 +55,8 @@ impl HoldingsQuery {
         let mut contents = list_parts(root, &parts, |path| {
             if self.follows_links {
                 Ok(dataset::list(path)?)
+            } else if self.is_for_download {
+                Ok(OwnDisk::real().list_current(path)?)
             } else {
                 OwnDisk::real().contents(path)
             }

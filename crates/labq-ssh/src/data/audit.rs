@@ -123,7 +123,7 @@ impl DataSync<'_> {
     pub fn pull(&mut self, name: &str, into: &Path) -> Result<Pulled> {
         let (dataset, path) = self.dataset_and_path(name)?;
         let source = Source::whole(name, into, &path, self.host_setup)?;
-        let mut copy = self.list_host_copy(&source, Owner::Labq)?;
+        let mut copy = self.list_host_copy(&source, Owner::Runs)?;
         let is_manifest = |path: &Path| dataset.manifests.iter().any(|manifest| manifest == path);
         self.match_identical_files(&source, &mut copy, |path| !is_manifest(path))?;
         let here = by_path(&source.contents);

@@ -27,6 +27,8 @@ pub(super) enum Owner {
     Labq,
     /// The files are the user's. They are listed as a run sees them.
     User,
+    /// Runs may have written to it, and it is to be downloaded.
+    Runs,
 }
 
 /// A host's copy of a source.
@@ -66,6 +68,7 @@ impl DataSync<'_> {
             root: AnyPath(source.there.clone()),
             parts: source.parts.iter().cloned().map(AnyPath).collect(),
             follows_links: owner == Owner::User,
+            is_for_download: owner == Owner::Runs,
         };
         let Holdings { contents, receipts } = match self.due_dirs.take() {
             None => self.link.ask(&ListHoldings(query))?,

@@ -28,6 +28,12 @@ pub trait FileSystem: Debug + Sync {
     /// Makes an NFS client ask the server about a folder's names again.
     fn drop_cached_names(&self, folder: &Path);
 
+    /// Returns a file's metadata as the server has it. An NFS client goes on giving the old size for up
+    /// to a minute after another machine has written to the file, unless the file is opened.
+    fn refresh_metadata(&self, _file: &Path, cached: Metadata) -> Metadata {
+        cached
+    }
+
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>>;
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     fn create_dir_all(&self, path: &Path) -> io::Result<()>;

@@ -84,6 +84,10 @@ impl FileSystem for Os {
         drop(std::fs::read_dir(folder).map(|mut entries| entries.next()));
     }
 
+    fn refresh_metadata(&self, file: &Path, cached: Metadata) -> Metadata {
+        files::open_at_once(file).and_then(|it| it.metadata()).map_or(cached, |now| (&now).into())
+    }
+
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
         let mut options = fs_err::OpenOptions::new();
         match mode {

@@ -29,9 +29,20 @@ pub struct Readable {
     pub folder_modes: Vec<(AnyPath, u32)>,
 }
 
+/// Which sizes a listing has on a shared drive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Sizes {
+    /// Those of a folder's files may be a minute old, which spares opening each of them.
+    Cached,
+    Current,
+}
+
 impl Disk for OwnDisk {
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>> {
-        Ok(paths.iter().map(|path| self.walk(&path.0, |_, _| true)).collect::<io::Result<_>>()?)
+        Ok(paths
+            .iter()
+            .map(|path| self.walk(&path.0, Sizes::Cached, |_, _| true))
+            .collect::<io::Result<_>>()?)
     }
 
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
@@ -110,10 +121,15 @@ impl OwnDisk {
         Self(real_fs())
     }
 
+    /// Lists a folder that is to be downloaded, and that other machines may just have written to.
+    pub fn list_current(self, root: &Path) -> io::Result<Contents> {
+        self.walk(root, Sizes::Current, |_, _| true)
+    }
+
     /// Lists a run's folder. What the run has closed to its own user is opened to that user again.
     pub fn list_readable(self, root: &Path) -> io::Result<Readable> {
         let mut unreadable = Vec::new();
-        let contents = self.walk(root, |relative, metadata| {
+        let contents = self.walk(root, Sizes::Current, |relative, metadata| {
             let is_root = relative.as_os_str().is_empty();
             let can_be_read = !matches!(metadata.kind, FileKind::File | FileKind::Folder)
                 || self.0.make_readable(&files::under(root, relative), metadata);
@@ -138,6 +154,7 @@ impl OwnDisk {
     fn walk(
         self,
         root: &Path,
+        sizes: Sizes,
         mut admits: impl FnMut(&Path, &Metadata) -> bool,
     ) -> io::Result<Contents> {
         let fs = self.0;
@@ -162,6 +179,11 @@ impl OwnDisk {
                         }
                     }
                     Node::Folder
+                }
+                FileKind::File if sizes == Sizes::Current || relative == Path::new("") => {
+                    Node::File(Stamp::of(
+                        fs.refresh_metadata(&files::under(root, &relative), metadata),
+                    ))
                 }
                 FileKind::File => Node::File(Stamp::of(metadata)),
                 FileKind::Link | FileKind::Other => continue,
