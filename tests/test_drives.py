@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 from bed import HELD
-from harness import below, until, until_found
+from harness import PATIENCE, below, until, until_found
 from test_environments import make_wheel
+from test_metric_files import curves
 
 pytestmark = pytest.mark.bed(HOSTS="lab1")
 samba = pytest.mark.samba
@@ -91,6 +92,29 @@ def test_a_result_with_an_open_file_goes_to_the_trash_and_back_and_is_deleted(be
     alice.labq("rm", "a")
     with_model_open("trash", "--empty")
     assert "is empty" in alice.labq("trash").stderr and not below(alice.root, "model")
+
+
+@pytest.mark.bed(HOSTS="login", SLURM=1, ACCT=0, NFS_OPTIONS="acregmin=60")
+def test_files_that_the_login_node_has_looked_at_arrive_whole(bed):
+    """Its cache still has their old sizes when the run has ended on a compute node."""
+    (alice := bed.alice).cluster()
+    files = "{out}/rows {data.shared}/rows"
+    command = f"echo first | tee {files}; sync {files}; {HELD}; echo last | tee -a {files}"
+    alice.describe(f"data.shared.writable = true\njobs.a.command = '''{command}'''")
+    alice.labq("run", "--on", "c", "--detach")
+    bed.started(1)
+    follower = alice.start("logs", "-f", "a")
+    until(lambda: "first" in follower.output.read_text())
+    seen = [bed.seen_by("login", path) for path in below(bed.home("login"), "rows")]
+    assert [path.read_text() for path in seen] == ["first\n"] * 2
+    assert all("rows" in os.listdir(path.parent) for path in seen)
+    bed.open_gate()
+    assert follower.wait(PATIENCE) == 0
+    alice.labq("wait")
+    assert alice.saved("a.1.0", "rows") == alice.labq("logs", "a").stdout == "first\nlast\n"
+    assert "first\nlast\n" in follower.output.read_text()
+    alice.labq("data", "pull", "shared", "--into", "pulled")
+    assert (alice.root / "pulled/rows").read_text() == "first\nlast\n"
 
 
 @contextlib.contextmanager
@@ -211,3 +235,12 @@ def test_names_that_differ_only_in_case_are_both_kept(bed, alice):
     saves = alice.outside(Path(alice.runs()["a.1.0"]["dir"])) / "saves"
     texts = [path.read_text() for path in below(saves, "*") if path.is_file()]
     assert sorted(texts) == ["A\n", "a\n", "d/B\n", "d/b\n"]
+
+
+@pytest.mark.parametrize(("mode", "steps"), [("w", [0, 1]), ("a", [1])])
+def test_a_table_that_came_with_the_code_is_written_anew_or_added_to(alice, mode, steps):
+    rows = "1,0.5\n" if mode == "a" else "step,loss\n0,1\n1,0.5\n"
+    alice.write("metrics.csv", "step,loss\n0,1\n")
+    alice.write("a.py", f"open('metrics.csv', '{mode}').write({rows!r})")
+    alice.labq("run", "--name", "a", "--in-place", "--", "python3 a.py")
+    assert list(curves(alice)["loss"]) == steps

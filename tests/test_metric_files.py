@@ -370,6 +370,8 @@ BACKUPS = {
     "folder": 'shutil.copytree(".", out + "/code", copy_function=shutil.copyfile)',
     "zip": 'shutil.make_archive(out + "/code", "zip")',
     "tar": 'os.system("mkdir $LABQ_OUT/exp; tar czf $LABQ_OUT/exp/code.tar.gz *.py *.csv")',
+    "folder elsewhere": 'shutil.copytree(os.getcwd(), os.path.expanduser("~/backups/1"))',
+    "tar elsewhere": 'os.system("tar czf ~/code.tgz .")',
 }
 
 
@@ -405,8 +407,19 @@ UNNAMED = 'open("metrics" + ".csv").read()'
         ['kept = open("metrics" + ".csv"); kept.read()', BACKUPS["folder"]],
         [UNNAMED],
         ['os.system("tar czf $LABQ_OUT/code.tgz a.py")', UNNAMED],
+        [BACKUPS["folder elsewhere"], UNNAMED],
+        ['os.system("cp a.py ~/b.py; cp ~/b.py .")', UNNAMED],
     ],
-    ids=["loads it", "loads the backup", "no name", "left open", "no backup", "not in the backup"],
+    ids=[
+        "loads it",
+        "loads the backup",
+        "no name",
+        "left open",
+        "no backup",
+        "not in the backup",
+        "backup elsewhere",
+        "copy into the code",
+    ],
 )
 def test_a_run_that_also_loads_a_table_has_only_its_new_rows(lab, steps):
     found, said = run_with_backup(lab, *steps)

@@ -5,12 +5,16 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::file_uses::{FileUses, WRITE_MARKERS, statements, words};
-use super::mentions::needs_quotes;
+use super::mentions::{is_separator, needs_quotes};
 use super::reuse::add_reused;
 use super::{Mentions, References};
 
 /// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
+/// The calls and commands that copy or pack a folder.
+const COPIERS: [&str; 4] = ["copytree", "cp", "rsync", "tar"];
+/// The words with which a program names the folder that it works in.
+const WORKING_FOLDER: [&str; 6] = [".", "./", "$PWD", "os.getcwd", "Path.cwd", "os.curdir"];
 
 /// The text of a job's command, and of the programs and settings files that it leads to.
 #[derive(Debug, Default)]
@@ -91,6 +95,22 @@ impl JobText {
         })
     }
 
+    /// Whether the job copies its whole working folder, as for a backup.
+    pub fn copies_all_code(&self) -> bool {
+        let texts = self.files.iter().map(|(path, text)| (text, needs_quotes(path)));
+        let texts = texts.chain([(&self.command, false)]);
+        texts.flat_map(|(text, is_program)| statements(text, is_program)).any(|statement| {
+            let parts = Vec::from_iter(statement.split(is_separator).filter(|it| !it.is_empty()));
+            let is_copier = |part: &&str| COPIERS.contains(&part.trim_start_matches("shutil."));
+            let mut arguments = parts.iter().copied().skip_while(|it| !is_copier(it));
+            // A copy names its source first, and `tar` last.
+            if arguments.next() != Some("tar") {
+                return arguments.find(|it| !it.starts_with('-')).is_some_and(is_working_folder);
+            }
+            arguments.last().is_some_and(is_working_folder) && !parts.contains(&"-C")
+        })
+    }
+
     /// Returns the paths of the job's programs and settings files.
     pub fn scripts(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().filter(|(_, text)| !text.is_empty()).map(|(path, _)| path.as_path())
@@ -145,6 +165,10 @@ impl JobText {
         }
         uses
     }
+}
+
+fn is_working_folder(argument: &str) -> bool {
+    WORKING_FOLDER.contains(&argument)
 }
 
 /// Whether a file's name is among some words. A package's own files go by the package's name.

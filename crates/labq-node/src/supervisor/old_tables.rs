@@ -38,10 +38,13 @@ impl OldTables {
         let mut backups: Option<HashSet<&Path>> = None;
         for FileUse { path, reads, fate } in self.watch.uses() {
             let table = path.strip_prefix(&self.work).unwrap_or(&path).to_owned();
+            let fate = if fate == Fate::Unclear { self.likely_fate(&table) } else { fate };
             if reads == 1 && !self.backed_up.contains(&table) && !self.may_load(&table) {
                 let find =
                     || roots.iter().flat_map(|it| uses.files.backed_up_in(it, named)).collect();
-                if backups.get_or_insert_with(find).contains(&*table) {
+                if self.programs.text().copies_all_code()
+                    || backups.get_or_insert_with(find).contains(&*table)
+                {
                     self.backed_up.insert(table.clone());
                 }
             }
@@ -60,6 +63,12 @@ impl OldTables {
                 }
             }
         }
+    }
+
+    /// Judges by the job's text how a table has been written to.
+    fn likely_fate(&self, table: &Path) -> Fate {
+        let is_anew = self.programs.text().uses_of(table).only_overwrites();
+        if is_anew { Fate::WrittenAnew } else { Fate::AddedTo }
     }
 
     /// Whether the job's text may read a table.

@@ -40,6 +40,8 @@ pub enum Fate {
     AddedTo,
     /// The file has been emptied or replaced.
     WrittenAnew,
+    /// It has been written to, and the system does not tell in which way.
+    Unclear,
 }
 
 /// The environment variable that tags the processes of a run.

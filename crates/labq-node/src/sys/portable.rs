@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use jiff::civil::DateTime;
 use rustix::process::{Pid, Signal};
 
-use super::{Activity, Limits, Process, Reading, TAG_VARIABLE};
+use super::{Activity, Fate, FileUse, Limits, Process, Reading, TAG_VARIABLE};
 
 const COLUMNS: [&str; 8] = ["-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "lstart="];
 
@@ -20,17 +20,24 @@ fn output(program: &str, arguments: &[&str]) -> String {
     output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
 }
 
-/// Only Linux can tell that a file was written anew.
-pub struct RewriteWatch;
+/// Knows when each of some files was last modified. Only Linux can tell what was done with them.
+pub struct RewriteWatch(Vec<(PathBuf, Option<SystemTime>)>);
 
 impl RewriteWatch {
-    pub fn start(_: &[PathBuf]) -> std::io::Result<Self> {
-        Ok(Self)
+    pub fn start(paths: &[PathBuf]) -> io::Result<Self> {
+        Ok(Self(paths.iter().map(|path| (path.clone(), modified(path))).collect()))
     }
 
-    pub fn uses(&self) -> Vec<super::FileUse> {
-        Vec::new()
+    pub fn uses(&self) -> Vec<FileUse> {
+        let changed = self.0.iter().filter(|(path, then)| modified(path) != *then);
+        changed
+            .map(|(path, _)| FileUse { path: path.clone(), reads: 0, fate: Fate::Unclear })
+            .collect()
     }
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
 }
 
 pub fn boot() -> &'static str {

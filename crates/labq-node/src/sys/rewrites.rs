@@ -157,7 +157,8 @@ impl Shared {
             self.read_events(files);
             let Some(file) = files.get_mut(&id).filter(|it| is_due(it)) else { continue };
             if !has_lost_mark && size >= file.size {
-                self.settle(id, file, Fate::AddedTo);
+                let fate = if file.page.is_some() { Fate::AddedTo } else { Fate::Unclear };
+                self.settle(id, file, fate);
             } else if size > 0 {
                 file.reads = file.reads_at_write.unwrap_or(reads);
                 self.settle(id, file, Fate::WrittenAnew);
