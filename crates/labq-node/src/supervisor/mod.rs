@@ -28,6 +28,7 @@ mod sampler;
 mod scratch;
 mod shared_folder;
 mod stall;
+mod start_record;
 mod work_dirs;
 mod write_signs;
 

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use labq_core::provenance::{JobText, Mentions, Write, is_archive, is_log, is_model};
+use labq_core::provenance::{JobText, Mentions, Write, entry_text, is_archive, is_log, is_model};
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
@@ -48,15 +48,16 @@ impl Caches {
     pub fn of<'r>(store: &Store, runs: impl Iterator<Item = &'r PastRun<'r>>) -> Self {
         let mut runs: Vec<&PastRun<'_>> = runs.collect();
         runs.dedup_by_key(|past| (past.number, &past.job.name));
-        let jobs =
-            runs.iter().filter_map(|past| history::job_text(store, past.submission, past.job));
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
         let submitted = runs.iter().flat_map(|past| &past.submission.jobs);
         let data = submitted.flat_map(|job| job.fingerprints.data.values());
         let samples = Samples::of(store, data, &outputs);
-        let codes =
-            runs.iter().filter_map(|past| history::code_of(store, past.submission, past.job));
-        Self { outputs, jobs: jobs.collect(), codes: codes.collect(), samples }
+        let text_and_code = |past: &&PastRun<'_>| {
+            let code = history::code_of(store, past.submission, past.job)?;
+            Some((code.text_of(store, entry_text(past.job)), code))
+        };
+        let (jobs, codes) = runs.iter().filter_map(text_and_code).unzip();
+        Self { outputs, jobs, codes, samples }
     }
 
     /// Whether the jobs only add to a file, as to a tally that all their runs share.
