@@ -1,6 +1,9 @@
 """After a change, labq asks about a cache that the program made when it was tried by hand."""
 
+import os
+import shutil
 import tempfile
+import time
 
 import pytest
 from bed import on_slurm
@@ -121,26 +124,135 @@ def test_a_cache_is_used_while_nothing_has_changed_or_if_it_is_newer_than_the_ch
     lab.labq("run", *RERUN, "--keep-data")
 
 
-def test_a_file_that_was_touched_once_is_not_asked_about_again(lab):
+def test_a_read_only_file_is_never_asked_about(lab):
     start(lab, caching_at("'data/words.txt'"))
     edit(lab)
-    assert "`touch`" in lab.refusal("run", *RERUN)
-    (lab.root / "data/words.txt").touch()
+    assert "`chmod a-w`" in lab.refusal("run", *RERUN)
+    (lab.root / "data/words.txt").chmod(0o444)
     lab.labq("run", *RERUN)
     edit(lab, "1e-6", "0.5")
     lab.labq("run", *RERUN)
     assert rates(lab) == ["0.01"]
 
 
+def test_a_cache_that_was_rebuilt_in_place_is_asked_about_after_the_next_change(lab):
+    start(lab, caching_at("'data/f.npy'"))
+    edit(lab, "0.01", "0.5")
+    lab.write("data/f.npy", "0.5")
+    lab.labq("run", *RERUN)
+    edit(lab, "0.5", "1e-6")
+    assert_asked_about(lab, lab.root / "data/f.npy", *RERUN)
+
+
+def try_and_edit(lab, script):
+    """Tries a program by hand, and edits it a minute later."""
+    lab.write(".gitignore", "data/")
+    lab.write("data/train.csv", "1")
+    lab.write("train.py", script)
+    lab.describe(COMMAND)
+    by_hand(lab, "python3", "train.py", "1")
+    edit(lab)
+    os.utime(lab.root / "train.py", (time.time() + 60,) * 2)
+
+
+def test_an_edit_before_the_first_submission(lab):
+    try_and_edit(lab, caching_at("'data/f.npy'"))
+    assert_asked_about(lab, lab.root / "data/f.npy", "-p", "n=1")
+
+
+def test_features_that_are_older_than_the_project_are_an_input_at_first(lab):
+    try_and_edit(lab, caching_at("'data/f.npy'"))
+    os.utime(lab.root / "data/f.npy", (1e9, 1e9))
+    lab.labq("run", "-p", "n=1")
+    assert rates(lab) == ["0.01"]
+
+
+def test_a_job_with_a_new_name_is_compared_with_the_last_job(lab):
+    start(lab, caching_at("'data/f.npy'"))
+    edit(lab)
+    said = lab.refusal("run", "--", "python3 -u train.py 1")
+    assert "data/f.npy on this machine came before a change to train.py" in said
+
+
+def test_data_that_changes_after_a_later_trial_by_hand(lab):
+    start(lab, caching_at("'data/f.npy'").replace('"0.01"', "open('data/train.csv').read()"))
+    (lab.root / "data/f.npy").unlink()
+    by_hand(lab, "python3", "train.py", "1")
+    lab.write("data/train.csv", "1e-6")
+    assert "a change to data/train.csv" in lab.refusal("run", *RERUN)
+
+
+KEEPING = {
+    "helper": """
+from kept import load_or_compute
+rate = load_or_compute("data/kept/f.pkl", lambda: "0.01")
+""",
+    "settings": """
+config = json.load(open("config.json"))
+if not os.path.exists(config["features"]):
+    pickle.dump("0.01", open(config["features"], "wb"))
+rate = pickle.load(open(config["features"], "rb"))
+""",
+    "renamed": """
+path = "data/kept/f.pkl"
+if not os.path.exists(path):
+    draft = path + ".tmp"
+    with open(draft, "wb") as file:
+        pickle.dump("0.01", file)
+    os.replace(draft, path)
+rate = pickle.load(open(path, "rb"))
+""",
+    "folder": """
+folder = Path("data/kept/words")
+if not folder.is_dir():
+    folder.mkdir()
+    (folder / "rate.bin").write_text("0.01")
+rate = (folder / "rate.bin").read_text()
+""",
+}
+HELPER = """
+import os, pickle
+def load_or_compute(path, compute):
+    if os.path.exists(path):
+        return pickle.load(open(path, "rb"))
+    value = compute()
+    pickle.dump(value, open(path, "wb"))
+    return value
+"""
+
+
+@pytest.mark.parametrize("way", KEEPING)
+def test_ways_to_keep_a_cache(lab, way):
+    lab.write("kept.py", HELPER)
+    lab.write("config.json", '{"features": "data/kept/f.pkl"}')
+    (kept := lab.root / "data/kept").mkdir(parents=True)
+    ending = 'open(os.environ["LABQ_OUT"] + "/lr", "w").write(rate)'
+    start(lab, f"import json, os, pickle\nfrom pathlib import Path\n{KEEPING[way]}{ending}")
+    edit(lab)
+    said = lab.refusal("run", *RERUN)
+    assert f"{kept}/" in said and "config.json" not in said
+    shutil.rmtree(kept)
+    kept.mkdir()
+    lab.labq("run", *RERUN)
+    assert rates(lab) == ["1e-6"]
+
+
 def test_inputs_outputs_and_sources_stop_nothing(lab):
     script = """
-import os, sys
+import os, sys, urllib.request
 source = "data/train.csv"
 if not os.path.exists(source):
     sys.exit("no data")
 open("data/cached_labels.npy").read()
-open("best.pt", "w").write("0.01")
-open(os.environ["LABQ_OUT"] + "/lr", "w").write(open("best.pt").read())
+weights = "data/cache/resnet.pth"
+if not os.path.exists(weights):
+    os.makedirs("data/cache")
+    urllib.request.urlretrieve("data:,1", weights)
+source = "best.pt"
+open(source, "w").write("0.01")
+if os.path.exists(source):
+    rate = open(source).read()
+open(os.environ["LABQ_OUT"] + "/lr", "w").write(rate)
 if not os.path.exists("data/tally.csv"):
     open("data/tally.csv", "w").write("n\\n")
 open("data/tally.csv", "a").write("1\\n")

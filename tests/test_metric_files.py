@@ -409,6 +409,7 @@ UNNAMED = 'open("metrics" + ".csv").read()'
         ['os.system("tar czf $LABQ_OUT/code.tgz a.py")', UNNAMED],
         [BACKUPS["folder elsewhere"], UNNAMED],
         ['os.system("cp a.py ~/b.py; cp ~/b.py .")', UNNAMED],
+        ['if "BACKUP" in os.environ: shutil.copytree(".", os.environ["BACKUP"])', UNNAMED],
     ],
     ids=[
         "loads it",
@@ -419,6 +420,7 @@ UNNAMED = 'open("metrics" + ".csv").read()'
         "not in the backup",
         "backup elsewhere",
         "copy into the code",
+        "backup that is not made",
     ],
 )
 def test_a_run_that_also_loads_a_table_has_only_its_new_rows(lab, steps):

@@ -20,8 +20,7 @@ pub struct OwnFile {
     pub root: PathBuf,
     pub relative: AnyPath,
     pub modified: Timestamp,
-    /// When it was created, if its file system records that.
-    pub created: Option<Timestamp>,
+    pub is_read_only: bool,
 }
 
 impl OwnFile {
@@ -34,7 +33,7 @@ impl OwnFile {
             root: root.to_owned(),
             relative: AnyPath(relative.to_owned()),
             modified: found.modified().ok()?.try_into().ok()?,
-            created: found.created().ok().and_then(|time| time.try_into().ok()),
+            is_read_only: found.permissions().readonly(),
         })
     }
 
@@ -55,9 +54,10 @@ pub fn nearest(paths: &[PathBuf]) -> Vec<OwnFile> {
             for entry in listed.take(room) {
                 room -= 1;
                 let relative = folder.join(entry.file_name());
-                match OwnFile::at(root, &relative) {
-                    Some(file) => found.push(file),
-                    None => pending.push_back(relative),
+                if entry.file_type().is_ok_and(|it| it.is_dir()) {
+                    pending.push_back(relative);
+                } else {
+                    found.extend(OwnFile::at(root, &relative));
                 }
             }
         }

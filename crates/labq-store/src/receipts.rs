@@ -34,9 +34,18 @@ pub struct HoldingsQuery {
     pub root: AnyPath,
     /// The parts of `root` to look at. `""` is all of it.
     pub parts: Vec<AnyPath>,
-    /// Whether links are followed as in [`dataset::list`], for data that labq never writes to.
-    pub follows_links: bool,
-    pub is_for_download: bool,
+    pub view: View,
+}
+
+/// How a host lists the files of some data.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum View {
+    /// Links are not followed, so that nothing is written through one.
+    ForSending,
+    /// Links are not followed, and the sizes are current, since runs may just have written there.
+    ForDownloading,
+    /// Links are followed as in [`dataset::list`], for data that labq never writes to.
+    AsRunsSeeIt,
 }
 
 /// What a host has of some data. Paths are relative to the query's root.
@@ -52,14 +61,10 @@ impl HoldingsQuery {
     pub fn answer(&self) -> Result<Holdings> {
         let root = &self.root.0;
         let parts: Vec<PathBuf> = self.parts.iter().map(|part| part.0.clone()).collect();
-        let mut contents = list_parts(root, &parts, |path| {
-            if self.follows_links {
-                Ok(dataset::list(path)?)
-            } else if self.is_for_download {
-                Ok(OwnDisk::real().list_current(path)?)
-            } else {
-                OwnDisk::real().contents(path)
-            }
+        let mut contents = list_parts(root, &parts, |path| match self.view {
+            View::ForSending => OwnDisk::real().contents(path),
+            View::ForDownloading => Ok(OwnDisk::real().list_current(path)?),
+            View::AsRunsSeeIt => Ok(dataset::list(path)?),
         })?;
         // If a part is a single file, its unfinished transfer lies beside it.
         for folder in folders_above(&parts).into_iter().filter(|above| root.join(above).is_dir()) {

@@ -134,7 +134,7 @@ impl FileUses {
 }
 
 /// Whether a statement of a program has a call that reads a file.
-fn calls_reader(statement: &str) -> bool {
+pub(super) fn calls_reader(statement: &str) -> bool {
     let calls = statement.split('(').rev().skip(1).filter_map(|before| words(before).last());
     let reads = |word: &str| word == "open" || READING_WORDS.iter().any(|it| word.starts_with(it));
     let mut calls = calls.filter(|call| {
@@ -148,25 +148,34 @@ fn runs_reader(statement: &str) -> bool {
     statement.split_whitespace().next().is_some_and(|it| READING_COMMANDS.contains(&it))
 }
 
-/// Splits a text into statements. In a program, one goes on until its brackets are closed.
+/// Splits a text into statements.
 pub(super) fn statements(text: &str, is_program: bool) -> Vec<String> {
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     if !is_program {
-        return lines.flat_map(|line| line.split([';', '|', '&'])).map(str::to_owned).collect();
+        let parts = code_lines(text).flat_map(|line| line.split([';', '|', '&']));
+        return parts.map(str::to_owned).collect();
     }
-    let (mut statements, mut open) = (Vec::new(), Vec::new());
+    logical_lines(text).iter().flat_map(|line| line.split(';')).map(str::to_owned).collect()
+}
+
+/// Returns the lines of a program. One goes on until its brackets are closed.
+pub(super) fn logical_lines(text: &str) -> Vec<String> {
+    let (mut lines, mut open) = (Vec::new(), Vec::new());
     let mut depth = 0;
-    for line in lines {
+    for line in code_lines(text) {
         open.push(line);
         depth = (depth + line.matches(['(', '[']).count())
             .saturating_sub(line.matches([')', ']']).count());
         if depth == 0 || open.len() == LONGEST_STATEMENT {
-            statements.extend(open.join(" ").split(';').map(str::to_owned));
+            lines.push(open.join(" "));
             (open, depth) = (Vec::new(), 0);
         }
     }
-    statements.extend(open.into_iter().map(str::to_owned));
-    statements
+    lines.extend(open.into_iter().map(str::to_owned));
+    lines
+}
+
+fn code_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter(|line| !line.trim_start().starts_with('#'))
 }
 
 /// Returns the variable or the option that a statement gives a path to, if that is all it does.

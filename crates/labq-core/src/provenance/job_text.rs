@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::file_uses::{FileUses, WRITE_MARKERS, statements, words};
 use super::mentions::{is_separator, needs_quotes};
-use super::reuse::add_reused;
-use super::{Mentions, References};
+use super::outline::Outline;
+use super::{Mentions, References, Reused, has_extension};
 
 /// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
@@ -23,7 +23,7 @@ pub struct JobText {
     files: Vec<(PathBuf, String)>,
     mentioned: OnceCell<Mentions>,
     written: OnceCell<Mentions>,
-    reused: OnceCell<Mentions>,
+    reused: OnceCell<Reused>,
 }
 
 impl JobText {
@@ -84,31 +84,32 @@ impl JobText {
     }
 
     /// Returns the paths that the job writes to only if they are missing.
-    pub fn reused(&self) -> &Mentions {
-        self.reused.get_or_init(|| {
-            let mut mentions = Mentions::of_writes();
-            let files = self.files.iter().map(|(path, text)| (path.as_path(), text));
-            for (path, text) in files.chain([(Path::new(""), &self.command)]) {
-                add_reused(&mut mentions, path, text, &self.command);
-            }
-            mentions
-        })
+    pub fn reused(&self) -> &Reused {
+        self.reused.get_or_init(|| Reused::find(&self.outline(), &self.unquoted_texts()))
     }
 
-    /// Whether the job copies its whole working folder, as for a backup.
+    /// Whether the job always copies its whole working folder, as for a backup.
     pub fn copies_all_code(&self) -> bool {
-        let texts = self.files.iter().map(|(path, text)| (text, needs_quotes(path)));
-        let texts = texts.chain([(&self.command, false)]);
-        texts.flat_map(|(text, is_program)| statements(text, is_program)).any(|statement| {
-            let parts = Vec::from_iter(statement.split(is_separator).filter(|it| !it.is_empty()));
-            let is_copier = |part: &&str| COPIERS.contains(&part.trim_start_matches("shutil."));
-            let mut arguments = parts.iter().copied().skip_while(|it| !is_copier(it));
-            // A copy names its source first, and `tar` last.
-            if arguments.next() != Some("tar") {
-                return arguments.find(|it| !it.starts_with('-')).is_some_and(is_working_folder);
-            }
-            arguments.last().is_some_and(is_working_folder) && !parts.contains(&"-C")
-        })
+        let outline = self.outline();
+        let copies =
+            |it: usize| copies_working_folder(&outline[it].text) && !outline.is_conditional(it);
+        let mut in_shell = self.unquoted_texts().into_iter().flat_map(|it| statements(it, false));
+        (0..outline.len()).any(copies) || in_shell.any(|it| copies_working_folder(&it))
+    }
+
+    fn outline(&self) -> Outline {
+        let mut outline = Outline::default();
+        for (_, text) in self.files.iter().filter(|(path, _)| needs_quotes(path)) {
+            outline.add_program(text);
+        }
+        outline
+    }
+
+    /// Returns the command, the shell scripts and the settings files.
+    fn unquoted_texts(&self) -> Vec<&str> {
+        let is_settings = |path: &Path| has_extension(path, &["json", "toml"]);
+        let files = self.files.iter().filter(|(path, _)| !needs_quotes(path) || is_settings(path));
+        files.map(|(_, text)| text.as_str()).chain([self.command.as_str()]).collect()
     }
 
     /// Returns the paths of the job's programs and settings files.
@@ -167,8 +168,16 @@ impl JobText {
     }
 }
 
-fn is_working_folder(argument: &str) -> bool {
-    WORKING_FOLDER.contains(&argument)
+fn copies_working_folder(statement: &str) -> bool {
+    let is_working_folder = |argument: &str| WORKING_FOLDER.contains(&argument);
+    let parts = Vec::from_iter(statement.split(is_separator).filter(|it| !it.is_empty()));
+    let is_copier = |part: &&str| COPIERS.contains(&part.trim_start_matches("shutil."));
+    let mut arguments = parts.iter().copied().skip_while(|it| !is_copier(it));
+    // A copy names its source first, and `tar` last.
+    if arguments.next() != Some("tar") {
+        return arguments.find(|it| !it.starts_with('-')).is_some_and(is_working_folder);
+    }
+    arguments.last().is_some_and(is_working_folder) && !parts.contains(&"-C")
 }
 
 /// Whether a file's name is among some words. A package's own files go by the package's name.

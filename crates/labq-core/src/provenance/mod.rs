@@ -6,6 +6,8 @@ mod file_uses;
 mod job_text;
 mod joined_paths;
 mod mentions;
+mod outline;
+mod path_values;
 mod references;
 mod reuse;
 mod series;
@@ -34,6 +36,7 @@ pub use file_uses::FileUses;
 pub use job_text::JobText;
 pub use mentions::{Mentions, is_document};
 pub use references::References;
+pub use reuse::Reused;
 pub use series::Series;
 
 /// This variable only steers labq's own check, so it is no part of an environment.

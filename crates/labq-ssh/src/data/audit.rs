@@ -8,13 +8,13 @@ use labq_core::UserError;
 use labq_core::data::DatasetSpec;
 use labq_core::rewrite::rewrite;
 use labq_store::files::{modes, under};
-use labq_store::receipts::Receipt;
+use labq_store::receipts::{Receipt, View};
 use labq_store::transfer::{
     AnyPath, Contents, Disk, Node, OwnDisk, SkipRule, Stamp, Transfer, Volume, is_part,
 };
 use labq_store::{Result, dataset, files, trash};
 
-use super::matching::{HostCopy, Owner};
+use super::matching::HostCopy;
 use super::source::Source;
 use super::{DataSync, by_path, place};
 
@@ -82,8 +82,8 @@ impl DataSync<'_> {
                 return Ok(Comparison { path, is_sent, there, ..Comparison::default() });
             }
         };
-        let mut copy =
-            self.list_host_copy(&source, if is_sent { Owner::Labq } else { Owner::User })?;
+        let mut copy = self
+            .list_host_copy(&source, if is_sent { View::ForSending } else { View::AsRunsSeeIt })?;
         let matters = |path: &Path| dataset.writable || !dataset.is_hosts_own(path);
         let goes_by_size = !reads_all && dataset.target_path.is_some();
         if !reads_all && !goes_by_size {
@@ -123,7 +123,7 @@ impl DataSync<'_> {
     pub fn pull(&mut self, name: &str, into: &Path) -> Result<Pulled> {
         let (dataset, path) = self.dataset_and_path(name)?;
         let source = Source::whole(name, into, &path, self.host_setup)?;
-        let mut copy = self.list_host_copy(&source, Owner::Runs)?;
+        let mut copy = self.list_host_copy(&source, View::ForDownloading)?;
         let is_manifest = |path: &Path| dataset.manifests.iter().any(|manifest| manifest == path);
         self.match_identical_files(&source, &mut copy, |path| !is_manifest(path))?;
         let here = by_path(&source.contents);
@@ -223,7 +223,7 @@ impl DataSync<'_> {
             self.prepare_data_dirs()?;
         }
         let Some(source) = self.sent_dataset(name)? else { return Ok(0) };
-        let mut copy = self.list_host_copy(&source, Owner::Labq)?;
+        let mut copy = self.list_host_copy(&source, View::ForSending)?;
         let can_go =
             |path: &Path| !source.is_hosts_own(path) && !source.manifests.contains_key(path);
         self.match_identical_files(&source, &mut copy, can_go)?;

@@ -11,7 +11,7 @@ use labq_engine::link::Link;
 use labq_engine::wire::protocol_error;
 use labq_node::relay::requests::{AmendReceipts, Hash, ListHoldings};
 use labq_store::files::under;
-use labq_store::receipts::{Holdings, HoldingsQuery, Receipt};
+use labq_store::receipts::{Holdings, HoldingsQuery, Receipt, View};
 use labq_store::transfer::{AnyPath, Contents, Node};
 use labq_store::{Result, files};
 
@@ -19,17 +19,6 @@ use super::source::Source;
 use super::{DataSync, by_path, place};
 
 const HASHED_AT_ONCE: usize = 256;
-
-/// The owner of the files at a source's place on the host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Owner {
-    /// The files are labq's. Links are not followed, so that nothing is written through one.
-    Labq,
-    /// The files are the user's. They are listed as a run sees them.
-    User,
-    /// Runs may have written to it, and it is to be downloaded.
-    Runs,
-}
 
 /// A host's copy of a source.
 pub(super) struct HostCopy {
@@ -62,13 +51,12 @@ impl DataSync<'_> {
     }
 
     /// Lists the host's copy with its receipts, and reads no file's content.
-    pub(super) fn list_host_copy(&mut self, source: &Source, owner: Owner) -> Result<HostCopy> {
+    pub(super) fn list_host_copy(&mut self, source: &Source, view: View) -> Result<HostCopy> {
         let query = HoldingsQuery {
             keeper: self.receipt_store(&source.there),
             root: AnyPath(source.there.clone()),
             parts: source.parts.iter().cloned().map(AnyPath).collect(),
-            follows_links: owner == Owner::User,
-            is_for_download: owner == Owner::Runs,
+            view,
         };
         let Holdings { contents, receipts } = match self.due_dirs.take() {
             None => self.link.ask(&ListHoldings(query))?,

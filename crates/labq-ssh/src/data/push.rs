@@ -8,11 +8,11 @@ use labq_core::remote::SharedFs;
 use labq_core::text::{count, first_few, printable};
 use labq_node::relay::requests;
 use labq_store::files::under;
-use labq_store::receipts::Receipt;
+use labq_store::receipts::{Receipt, View};
 use labq_store::transfer::{AnyPath, Disk, Node, Volume, WriteOp, is_part};
 use labq_store::{Error, Result, Store, files};
 
-use super::matching::{HostCopy, Owner};
+use super::matching::HostCopy;
 use super::plan::{PushPlan, paths_with_files};
 use super::source::Source;
 use super::{DataSync, by_path, place};
@@ -89,7 +89,7 @@ impl DataSync<'_> {
     /// Plans the push of one source, and refuses if it would alter the data of unfinished runs.
     fn plan(&mut self, source: &mut Source, damaged: &[PathBuf]) -> Result<(HostCopy, PushPlan)> {
         self.folders.check_data(&source.here, &source.contents, &source.there)?;
-        let mut copy = self.list_host_copy(source, Owner::Labq)?;
+        let mut copy = self.list_host_copy(source, View::ForSending)?;
         self.skip_empty_parts(source, &copy);
         let source = &*source;
         self.match_identical_files(source, &mut copy, |path| {
@@ -226,7 +226,7 @@ impl DataSync<'_> {
         before: &HostCopy,
         plan: &PushPlan,
     ) -> Result<()> {
-        let after = self.list_host_copy(source, Owner::Labq)?.contents;
+        let after = self.list_host_copy(source, View::ForSending)?.contents;
         let here = by_path(&source.contents);
         let old = by_path(&before.contents);
         let narrowed: HashSet<&Path> = plan.modes.iter().map(|(path, _)| &**path).collect();

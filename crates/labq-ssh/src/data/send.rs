@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use labq_store::files::under;
+use labq_store::receipts::View;
 use labq_store::transfer::{AnyPath, Contents, Node, OwnDisk, SkipRule, Transfer, Volume, is_part};
 use labq_store::{Result, dataset};
 
-use super::matching::Owner;
 use super::source::Source;
 use super::{DataSync, by_path, place, rsync};
 
@@ -51,7 +51,7 @@ impl DataSync<'_> {
             self.copy(&roots, &non_files, &present, &|_| ())?;
             // If `rsync` fails, labq's own transfer does the rest, or says why it cannot.
             sent.bytes = rsync::send(self.link, &roots, &files, &progress).unwrap_or(0);
-            let after = self.list_host_copy(source, Owner::Labq)?.contents;
+            let after = self.list_host_copy(source, View::ForSending)?.contents;
             let old = by_path(&present);
             let new = by_path(&after);
             listed.retain(|(path, ours)| {

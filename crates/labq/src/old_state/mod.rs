@@ -13,6 +13,7 @@ mod places;
 mod reader;
 mod replacing;
 mod restoring;
+mod reusable;
 mod samples;
 mod sieve;
 
@@ -39,6 +40,13 @@ pub fn find_old_state(
     let caches =
         outdated::caches(workspace, project_state, current, starting, submission, &clearing)?;
     clearing.extend(caches);
-    made_by_hand::refuse_old_caches(workspace, project_state, current, starting, submission)?;
+    made_by_hand::refuse_old_caches(
+        workspace,
+        project_state,
+        current,
+        starting,
+        submission,
+        &clearing,
+    )?;
     Ok(clearing)
 }

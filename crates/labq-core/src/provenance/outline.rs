@@ -1,0 +1,110 @@
+//! The statements of a job's programs, with their blocks as the indentation shows them.
+
+use std::ops::Range;
+
+use super::file_uses::{logical_lines, words};
+
+/// The keywords of the statements that may have their block on the same line.
+const BLOCK_KEYWORDS: [&str; 6] = ["elif", "else", "except", "if", "try", "with"];
+
+/// One statement, or the start of a file, which is the outermost block and has no text.
+#[derive(Debug)]
+pub(super) struct Statement {
+    pub text: String,
+    /// The statement in whose block this one lies. The start of a file lies in its own.
+    pub parent: usize,
+    /// The function or the start of the file whose variables it has.
+    pub scope: usize,
+    /// The first statement after its block.
+    end: usize,
+}
+
+impl Statement {
+    pub fn first_word(&self) -> &str {
+        words(&self.text).next().unwrap_or_default()
+    }
+
+    pub fn has_any(&self, markers: &[&str]) -> bool {
+        markers.iter().any(|marker| self.text.contains(marker))
+    }
+}
+
+/// The statements of some programs, one program after another. Each is known by its index.
+#[derive(Debug, Default)]
+pub(super) struct Outline(Vec<Statement>);
+
+impl std::ops::Deref for Outline {
+    type Target = [Statement];
+
+    fn deref(&self) -> &[Statement] {
+        &self.0
+    }
+}
+
+impl Outline {
+    pub fn add_program(&mut self, text: &str) {
+        let start = self.0.len();
+        self.0.push(Statement { text: String::new(), parent: start, scope: start, end: start + 1 });
+        // The blocks that are open, each with its indentation.
+        let mut open: Vec<(usize, usize)> = Vec::new();
+        for line in logical_lines(text) {
+            for (indent, text) in indented_statements(&line) {
+                let index = self.0.len();
+                open.retain(|(outer, _)| *outer < indent);
+                let parent = open.last().map_or(start, |(_, it)| *it);
+                let outer = &self.0[parent];
+                let scope = if outer.first_word() == "def" { parent } else { outer.scope };
+                self.0.push(Statement { text: text.to_owned(), parent, scope, end: index + 1 });
+                for outer in open.iter().map(|(_, it)| *it).chain([start]) {
+                    self.0[outer].end = index + 1;
+                }
+                open.push((indent, index));
+            }
+        }
+    }
+
+    /// Returns the statements in the block of this one.
+    pub fn block(&self, head: usize) -> Range<usize> {
+        head + 1..self[head].end
+    }
+
+    /// Returns the statements that run instead of the block of an `if` or a `try`.
+    pub fn otherwise(&self, head: usize) -> Range<usize> {
+        let Statement { parent, end, .. } = self[head];
+        let rest = end..self[parent].end;
+        let is_branch = |it: &usize| matches!(self[*it].first_word(), "else" | "elif" | "except");
+        let leaves = |it: usize| {
+            self[it].parent == head && matches!(self[it].first_word(), "return" | "continue")
+        };
+        match rest.clone().next().filter(is_branch) {
+            Some(branch) => self.block(branch),
+            None if self.block(head).any(leaves) => rest,
+            None => end..end,
+        }
+    }
+
+    /// Whether a statement lies under an `if`, apart from the one that starts a script.
+    pub fn is_conditional(&self, index: usize) -> bool {
+        let outer = |&inner: &usize| Some(self[inner].parent).filter(|parent| *parent != inner);
+        std::iter::successors(Some(index), outer).any(|it| {
+            matches!(self[it].first_word(), "if" | "elif" | "else")
+                && !self[it].has_any(&["__main__"])
+        })
+    }
+}
+
+/// Returns the statements of one line with their indentation. In `if a: b`, `b` lies deeper.
+fn indented_statements(line: &str) -> Vec<(usize, &str)> {
+    let text = line.trim_start();
+    let mut indent = line.len() - text.len();
+    let mut found = Vec::new();
+    let has_block = words(text).next().is_some_and(|it| BLOCK_KEYWORDS.contains(&it));
+    let mut rest = text;
+    if let Some((head, block)) = text.split_once(": ").filter(|_| has_block) {
+        found.push((indent, head));
+        (indent, rest) = (indent + 1, block);
+    }
+    let parts = rest.split(';').map(str::trim);
+    found.extend(parts.filter(|it| !it.is_empty() && !it.starts_with('#')).map(|it| (indent, it)));
+    found
+}

@@ -1,0 +1,241 @@
+//! Follows what stands for a path in a program back to the text that gives it its value.
+
+use std::collections::HashMap;
+
+use super::file_uses::{assigned_name, words};
+use super::outline::Outline;
+
+/// How many variables, settings and arguments are followed for one path.
+const MOST_SOURCES: usize = 32;
+/// What follows a variable that is only the start of a path.
+const PATH_GOES_ON: [&str; 4] = ["+", "/", ".with_", ".replace"];
+
+/// What may stand for a path in a statement. Equal operands have the same value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Operand<'a> {
+    Text(&'a str),
+    /// A variable, by the statement that has last given it a value.
+    Variable(usize),
+    Parameter {
+        function: usize,
+        name: &'a str,
+    },
+    /// An attribute, a key or an imported name, as in `args.cache` and `config["cache"]`.
+    Setting(&'a str),
+}
+
+/// An operand at one place in a statement.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Use<'a> {
+    pub operand: Operand<'a>,
+    /// Whether more of the path follows it.
+    pub is_start: bool,
+}
+
+/// Knows where the variables of a job's programs get their values.
+pub(super) struct PathValues<'a> {
+    outline: &'a Outline,
+    /// The values that the command and the settings files give to each name.
+    settings: HashMap<String, Vec<&'a str>>,
+    /// The statements that call each function.
+    calls: HashMap<&'a str, Vec<usize>>,
+    /// The statements that assign to each variable, in their order.
+    variables: HashMap<String, Vec<usize>>,
+    /// The statements that assign to each attribute or option, or to a name outside functions.
+    fields: HashMap<String, Vec<usize>>,
+}
+
+impl<'a> PathValues<'a> {
+    /// `settings` are the texts of the command and of the settings files.
+    pub fn new(outline: &'a Outline, settings: &[&'a str]) -> Self {
+        let (calls, variables, fields) = Default::default();
+        let mut values = Self { outline, settings: values_set(settings), calls, variables, fields };
+        for (index, statement) in outline.iter().enumerate() {
+            for called in statement.text.split('(').rev().skip(1).filter_map(|it| words(it).last())
+            {
+                values.calls.entry(called).or_default().push(index);
+            }
+            let Some(name) = assigned_name(&statement.text) else { continue };
+            let is_field = statement.text.split('=').next().is_some_and(|it| it.contains('.'));
+            if is_field || outline[statement.scope].text.is_empty() {
+                values.fields.entry(name.clone()).or_default().push(index);
+            }
+            if !is_field {
+                values.variables.entry(name).or_default().push(index);
+            }
+        }
+        values
+    }
+
+    /// Returns the operands of one statement.
+    pub fn uses_in(&self, index: usize) -> Vec<Use<'a>> {
+        self.uses_in_part(&self.outline[index].text, index)
+    }
+
+    fn uses_in_part(&self, part: &'a str, index: usize) -> Vec<Use<'a>> {
+        let pieces = Vec::from_iter(part.split(['"', '\'']));
+        let mut found = Vec::new();
+        for (position, &piece) in pieces.iter().enumerate() {
+            if position % 2 == 0 {
+                found.extend(self.names_in(piece, index));
+                continue;
+            }
+            let after = pieces.get(position + 1).copied().unwrap_or_default();
+            found.push(match after.strip_prefix(']') {
+                Some(after) => Use { operand: Operand::Setting(piece), is_start: goes_on(after) },
+                None => Use { operand: Operand::Text(piece), is_start: goes_on(after) },
+            });
+        }
+        found
+    }
+
+    /// Returns the variables and attributes in code that has no quotes.
+    fn names_in(&self, code: &'a str, index: usize) -> Vec<Use<'a>> {
+        let mut found = Vec::new();
+        let mut rest = code;
+        while let Some(name) = words(rest).next() {
+            let (before, after) = rest.split_once(name).unwrap_or_default();
+            rest = after;
+            // In `config.path.exists()`, `config` only holds the path, and `exists` is a call.
+            let member = after.strip_prefix('.').and_then(|it| words(it).next());
+            let has_field = member.is_some_and(|it| !after[1..].starts_with(&format!("{it}(")));
+            let is_keyword = after.starts_with('=') && !after.starts_with("==");
+            if after.starts_with(['(', '[']) || has_field || is_keyword {
+                continue;
+            }
+            let operand = match before.strip_suffix('.') {
+                Some(_) if name == "path" && code.contains("os.path") => None,
+                Some(_) => Some(Operand::Setting(name)),
+                None => self.variable(name, index),
+            };
+            found.extend(operand.map(|operand| Use { operand, is_start: goes_on(after) }));
+        }
+        found
+    }
+
+    /// Returns what a name means in a statement, unless the programs give it no value.
+    fn variable(&self, name: &'a str, index: usize) -> Option<Operand<'a>> {
+        let all = self.variables.get(name).map_or(&[][..], Vec::as_slice);
+        let (mut scope, mut before) = (self.outline[index].scope, index);
+        loop {
+            let earlier = &all[..all.partition_point(|it| *it < before)];
+            let mut latest_first = earlier.iter().rev().take_while(|it| **it > scope);
+            if let Some(&assignment) = latest_first.find(|it| self.outline[**it].scope == scope) {
+                return Some(Operand::Variable(assignment));
+            } else if self.parameters(scope).any(|it| words(it).next() == Some(name)) {
+                return Some(Operand::Parameter { function: scope, name });
+            } else if self.outline[scope].scope == scope {
+                let is_constant = !name.contains(char::is_lowercase) && !all.is_empty();
+                return is_constant.then_some(Operand::Setting(name));
+            }
+            scope = self.outline[scope].scope;
+            before = self.outline.block(scope).end;
+        }
+    }
+
+    fn parameters(&self, function: usize) -> impl Iterator<Item = &'a str> {
+        let text = &self.outline[function].text;
+        let all = text.split_once('(').map(|(_, it)| arguments(it)).unwrap_or_default();
+        all.into_iter().filter(|it| !matches!(*it, "self" | "cls"))
+    }
+
+    /// Returns the texts with which an operand's path may end.
+    pub fn texts_of(&self, operand: Operand<'a>) -> Vec<&'a str> {
+        let (mut sources, mut next) = (vec![operand], 0);
+        while let Some(&source) = sources.get(next) {
+            for further in self.sources_of(source) {
+                if sources.len() < MOST_SOURCES && !sources.contains(&further) {
+                    sources.push(further);
+                }
+            }
+            next += 1;
+        }
+        let text = |source| if let Operand::Text(text) = source { Some(text) } else { None };
+        sources.into_iter().filter_map(text).collect()
+    }
+
+    /// Returns the operands from which this one gets its value.
+    fn sources_of(&self, operand: Operand<'a>) -> Vec<Operand<'a>> {
+        let assigned =
+            |index: usize| self.ending(self.outline[index].text.split_once('=')?.1, index);
+        match operand {
+            Operand::Text(_) => Vec::new(),
+            Operand::Variable(assignment) => Vec::from_iter(assigned(assignment)),
+            Operand::Parameter { function, name } => {
+                let values = self.values_passed(function, name).into_iter();
+                values.filter_map(|(index, value)| self.ending(value, index)).collect()
+            }
+            Operand::Setting(name) => {
+                let set = self.settings.get(name).into_iter().flatten().map(|it| Operand::Text(it));
+                let fields = self.fields.get(name).into_iter().flatten().take(MOST_SOURCES);
+                set.take(MOST_SOURCES).chain(fields.filter_map(|it| assigned(*it))).collect()
+            }
+        }
+    }
+
+    /// Returns the operand with which the path in an expression ends.
+    fn ending(&self, value: &'a str, index: usize) -> Option<Operand<'a>> {
+        let cut = |value: &'a str, tail| value.split(tail).next().unwrap_or(value);
+        let value = ["help=", ".format(", " % "].into_iter().fold(value, cut);
+        Some(self.uses_in_part(value, index).pop()?.operand)
+    }
+
+    /// Returns a parameter's default, and what each call passes for it, with their statements.
+    fn values_passed(&self, function: usize, name: &str) -> Vec<(usize, &'a str)> {
+        let name_of = |index: usize| words(&self.outline[index].text).nth(1).unwrap_or_default();
+        let called = match name_of(function) {
+            "__init__" => name_of(self.outline[function].parent),
+            other => other,
+        };
+        let is_it = |text: &&str| words(text).next() == Some(name);
+        let position = self.parameters(function).position(|it| is_it(&it)).unwrap_or_default();
+        let call = format!("{called}(");
+        let callers = self.calls.get(called).into_iter().flatten().take(MOST_SOURCES);
+        let passed = callers.chain([&function]).filter_map(|&index| {
+            let opening = if index == function { "(" } else { &call };
+            let all = arguments(self.outline[index].text.split_once(opening)?.1);
+            let by_name = all.iter().copied().filter(is_it).find_map(|it| it.split_once('='));
+            let in_place = all.get(position).filter(|it| index != function && !it.contains('='));
+            Some((index, by_name.map(|(_, value)| value).or(in_place.copied())?))
+        });
+        passed.collect()
+    }
+}
+
+fn goes_on(after: &str) -> bool {
+    PATH_GOES_ON.iter().any(|it| after.trim_start().starts_with(it))
+}
+
+/// Splits what follows an opening bracket at its commas, up to the closing one.
+fn arguments(text: &str) -> Vec<&str> {
+    let (mut all, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (at, character) in text.char_indices() {
+        match character {
+            ',' | ')' if depth == 0 => {
+                all.push(text[start..at].trim());
+                start = at + 1;
+                if character == ')' {
+                    break;
+                }
+            }
+            '(' | '[' | '{' => depth += 1,
+            ')' | ']' | '}' => depth -= 1,
+            _ => {}
+        }
+    }
+    all
+}
+
+/// Returns the words that follow each name in some texts, as in `--name x` and `name: x`.
+fn values_set<'a>(texts: &[&'a str]) -> HashMap<String, Vec<&'a str>> {
+    let mut values: HashMap<_, Vec<_>> = HashMap::new();
+    for text in texts {
+        let all = text.split(|it: char| it.is_whitespace() || "=:,\"'".contains(it));
+        let all = all.filter(|word| !word.is_empty());
+        for (key, value) in all.clone().zip(all.skip(1)) {
+            let name = key.rsplit('.').next().unwrap_or(key).trim_start_matches(['-', '+']);
+            values.entry(name.replace('-', "_")).or_default().push(value);
+        }
+    }
+    values
+}

@@ -1,0 +1,88 @@
+use std::path::Path;
+
+use super::*;
+
+const SETTINGS: [&str; 3] = [
+    "python a.py --feature-file data/f.npy",
+    "data:\n  features: data/f.npy\n  out: out",
+    "F=\"data/f.sh\"; [ -s \"$F\" ] || make >\"$F\"; [ -f data/train.csv ] || exit; sort > data/f.npy",
+];
+const PATHS: [&str; 6] = [
+    "data/train.csv",
+    "data/train.pkl",
+    "data/f.npy",
+    "data/f_3.npz",
+    "data/tokens",
+    "config.json",
+];
+
+fn find(programs: &[&str]) -> Reused {
+    let mut outline = Outline::default();
+    programs.iter().for_each(|it| outline.add_program(it));
+    Reused::find(&outline, &SETTINGS)
+}
+
+fn among(mentions: &Mentions) -> Vec<&'static str> {
+    PATHS.into_iter().filter(|path| mentions.spells_out(Path::new(path))).collect()
+}
+
+#[test]
+fn a_name_that_is_put_together() {
+    let beside = "src = 'data/train.csv'\nkept = Path(src).with_suffix('.pkl')\n\
+                  if kept.exists():\n  x = load(kept)\nelse:\n  dump(read(src), kept)";
+    assert_eq!(among(&find(&[beside]).files), ["data/train.pkl"]);
+    let added = "src = 'data/train.csv'\nif not isfile(src + '.pkl'): dump(x, src + '.pkl')";
+    assert_eq!(among(&find(&[added]).files), ["data/train.pkl"]);
+    let tried = "p = f'data/f_{n}.npz'\ntry:\n\n  x = np.load(p)\nexcept OSError:\n  np.savez(p)";
+    assert_eq!(among(&find(&[tried]).files), ["data/f_3.npz"]);
+    assert!(find(&[]).files.spells_out(Path::new("data/f.sh")));
+}
+
+#[test]
+fn a_path_is_followed_through_settings_calls_and_files() {
+    let helper = "def kept(make, path, n=1):\n  if os.path.exists(path):\n    return load(path)\n  \
+                  dump(make(), open(path, 'wb'))";
+    let class = "class Set:\n  def __init__(self, file='data/f.npy'):\n    self.file = file\n    \
+                 if not self.file.exists(): self.make()\n  def make(self):\n    save(self.file)";
+    let all: [&[&str]; 9] = [
+        &["if not os.path.exists(args.feature_file):\n  np.save(args.feature_file, x)"],
+        &["p = cfg['data']['features']\nif not exists(p):\n  np.save(p, x)"],
+        &["cfg = load('config.json')\nif not exists(cfg['features']): save(cfg['features'])"],
+        &[helper, "x = kept(lambda: read('data/train.csv', 1), 'data/f.npy')"],
+        &["F = 'data/f.npy'", "x = kept(path=F, make=make)", helper],
+        &[class],
+        &["p = 'data/f.npy'\nif not exists(p):\n  t = p + '.tmp'\n  save(t)\n  os.replace(t, p)"],
+        &["if not exists('data/f.npy'):\n  import prepare", "to = 'data/f.npy'\nnp.save(to, x)"],
+        &["p = 'data/f.npy'\nif again:\n  save(p)\nif exists(p):\n  load(p)"],
+    ];
+    for programs in all {
+        assert_eq!(among(&find(programs).files), ["data/f.npy"], "{programs:?}");
+    }
+}
+
+#[test]
+fn a_folder_that_is_filled_only_if_it_is_missing() {
+    for program in [
+        "d = 'data/tokens'\nif isdir(d):\n  x = load_from_disk(d)\nelse:\n  x.save_to_disk(d)",
+        "d = Path('data/tokens')\nif not d.exists():\n  d.mkdir()\n  save(x, d / 'a.pt')",
+    ] {
+        assert_eq!(among(&find(&[program]).folders), ["data/tokens"], "{program}");
+    }
+}
+
+#[test]
+fn inputs_outputs_and_downloads_are_not_reused() {
+    for program in [
+        "p = 'data/train.csv'\nif not exists(p): sys.exit()\nsave(join('data', 'f.npy'), x)",
+        "p = 'data/train.csv'\nif exists(p):\n  read(p)\np = 'model.pt'\nsave(x, p)",
+        "def a():\n  p = 'data/train.csv'\n  if exists(p): read(p)\ndef b(p):\n  save(x, p)",
+        "d = 'data/tokens'\nif not exists(d):\n  os.makedirs(d)\nsave(x, join(d, 'a.pt'))",
+        "p = 'data/f.npy'\nif exists(p):\n  print(p)\n  os.remove(p)\nsave(x, p)",
+        "p = 'data/f.npy'\nsave(x, p)\nif exists(p):\n  load(p)",
+        "p = 'data/f.npy'\nif not exists(p):\n  open(p, 'wb').write(requests.get(url).content)",
+        "def é(é, (:\n  if é.é.exists(é[', ): é.save(é",
+    ] {
+        let Reused { files, folders, .. } = find(&[program]);
+        assert!(among(&files).is_empty() && among(&folders).is_empty(), "{program}");
+    }
+}
