@@ -193,6 +193,15 @@ if not os.path.exists(config["features"]):
     pickle.dump("0.01", open(config["features"], "wb"))
 rate = pickle.load(open(config["features"], "rb"))
 """,
+    "builder": """
+def build(target):
+    with open(target, "wb") as file:
+        pickle.dump("0.01", file)
+FEATURES = "data/kept/f.pkl"
+if not os.path.exists(FEATURES):
+    build(FEATURES)
+rate = pickle.load(open(FEATURES, "rb"))
+""",
     "renamed": """
 path = "data/kept/f.pkl"
 if not os.path.exists(path):
@@ -233,6 +242,25 @@ def test_ways_to_keep_a_cache(lab, way):
     assert f"{kept}/" in said and "config.json" not in said
     shutil.rmtree(kept)
     kept.mkdir()
+    lab.labq("run", *RERUN)
+    assert rates(lab) == ["1e-6"]
+
+
+def test_a_checkpoint_that_the_run_cannot_reach_stops_nothing(lab):
+    script = """
+import argparse, os
+parser = argparse.ArgumentParser()
+parser.add_argument("n")
+parser.add_argument("--out", default="out")
+args = parser.parse_args()
+os.makedirs(args.out, exist_ok=True)
+checkpoint = os.path.join(args.out, "last.pt")
+if not os.path.exists(checkpoint):
+    open(checkpoint, "w").write("0.01")
+open(os.environ["LABQ_OUT"] + "/lr", "w").write(open(checkpoint).read())
+"""
+    start(lab, script, description="jobs.train.command = 'python3 train.py {n} --out {out}'")
+    edit(lab)
     lab.labq("run", *RERUN)
     assert rates(lab) == ["1e-6"]
 

@@ -7,7 +7,6 @@ mod job_text;
 mod joined_paths;
 mod mentions;
 mod outline;
-mod path_values;
 mod references;
 mod reuse;
 mod series;

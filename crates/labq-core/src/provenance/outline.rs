@@ -24,6 +24,14 @@ impl Statement {
         words(&self.text).next().unwrap_or_default()
     }
 
+    /// Returns the names of the functions that it calls, from left to right.
+    pub fn calls(&self) -> impl Iterator<Item = &str> {
+        let code = self.text.split(['"', '\'']).step_by(2);
+        let heads =
+            code.flat_map(|it| it.split_inclusive('(')).filter_map(|it| it.strip_suffix('('));
+        heads.filter_map(|head| words(head).last().filter(|name| head.ends_with(name)))
+    }
+
     pub fn has_any(&self, markers: &[&str]) -> bool {
         markers.iter().any(|marker| self.text.contains(marker))
     }
@@ -99,8 +107,8 @@ fn indented_statements(line: &str) -> Vec<(usize, &str)> {
     let mut indent = line.len() - text.len();
     let mut found = Vec::new();
     let has_block = words(text).next().is_some_and(|it| BLOCK_KEYWORDS.contains(&it));
-    let mut rest = text;
-    if let Some((head, block)) = text.split_once(": ").filter(|_| has_block) {
+    let mut rest = text.trim_start_matches("async ");
+    if has_block && let Some((head, block)) = text.split_once(": ") {
         found.push((indent, head));
         (indent, rest) = (indent + 1, block);
     }

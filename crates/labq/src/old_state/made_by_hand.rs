@@ -28,7 +28,7 @@ use super::history::{self, config_name};
 use super::kinds::{has_harmless_name, is_named_cache};
 use super::places::writable_sets;
 use super::replacing::Starting;
-use super::reusable::{is_in_reused_folder, is_surely_meant, may_reuse};
+use super::reusable::{is_in_reused_folder, is_likely_cache, may_reuse};
 use crate::failure::{Result, refuse};
 use crate::provenance::{CurrentInputs, Staleness, Subject};
 use crate::submit::HERE;
@@ -57,9 +57,9 @@ pub fn refuse_old_caches(
     };
     for submitted in submission.jobs.iter().filter(starts) {
         let job = if project_state.submissions.is_empty() {
-            ChangedJob::first(project_state, submission, submitted)
+            ChangedJob::at_first_submission(project_state, submission, submitted)
         } else {
-            ChangedJob::find(project_state, current, submission, submitted)
+            ChangedJob::since_last_submission(project_state, current, submission, submitted)
         };
         let Some(job) = job else { continue };
         let outside = job.outside_paths()?;
@@ -103,7 +103,7 @@ struct ChangedJob<'a> {
 impl<'a> ChangedJob<'a> {
     /// Takes the last edit of a script for the change. What is older than the project's folder was
     /// brought along as an input.
-    fn first(
+    fn at_first_submission(
         project_state: &'a ProjectState,
         submission: &Submission,
         submitted: &'a SubmittedJob,
@@ -122,7 +122,7 @@ impl<'a> ChangedJob<'a> {
         Some(job).filter(|job| !job.before_change.is_empty())
     }
 
-    fn find(
+    fn since_last_submission(
         project_state: &'a ProjectState,
         current: &CurrentInputs<'_>,
         submission: &Submission,
@@ -273,7 +273,7 @@ impl<'a> ChangedJob<'a> {
         let mut of_type: HashMap<_, usize> = HashMap::new();
         caches.keys().for_each(|path| *of_type.entry(path.extension()).or_default() += 1);
         let is_sure = |(path, inside): &(&PathBuf, &PathBuf)| {
-            is_surely_meant(&self.text, inside, path)
+            is_likely_cache(&self.text, inside, path)
                 || of_type.get(&path.extension()).is_some_and(|count| *count < MANY_SAMPLES)
         };
         let paths = Vec::from_iter(caches.iter().filter(is_sure).map(|(path, _)| path.clone()));
@@ -283,9 +283,9 @@ impl<'a> ChangedJob<'a> {
         let (paths, job) = (named_files(&paths, machine), &self.submitted.job.name);
         let changed = printable(&self.changed);
         refuse(
-            format!("{paths} came before a change to {changed}, and {job} may use it as a cache"),
-            "move each cache away, or add --keep-data if the change does not affect it; labq does \
-             not ask about a file that you make read-only, with `chmod a-w`",
+            format!("{paths} came before a change to {changed}, and may serve {job} as a cache"),
+            "move each cache out of the project and its data, or add --keep-data if the change does \
+             not affect it; use `chmod a-w` on a file that is an input, and labq no longer asks",
         )
     }
 }

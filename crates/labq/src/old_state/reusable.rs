@@ -13,7 +13,7 @@ pub fn may_reuse(text: &JobText, inside: &Path, path: &Path) -> bool {
     let (mentioned, Reused { files, downloads, .. }) = (text.mentioned(), text.reused());
     let is_named_input = mentioned.finds(path) || mentioned.has_name_of(path);
     let fits_a_made_name = files.spells_out(path) && !is_named_input;
-    if !is_surely_meant(text, inside, path) && !fits_a_made_name {
+    if !is_likely_cache(text, inside, path) && !fits_a_made_name {
         return false;
     }
     let has_other_use = || {
@@ -27,7 +27,7 @@ pub fn may_reuse(text: &JobText, inside: &Path, path: &Path) -> bool {
 }
 
 /// Whether more than a pattern speaks for a file being a cache.
-pub fn is_surely_meant(text: &JobText, inside: &Path, path: &Path) -> bool {
+pub fn is_likely_cache(text: &JobText, inside: &Path, path: &Path) -> bool {
     text.reused().files.has_name_of(path)
         || is_named_cache(inside)
         || is_in_reused_folder(text, inside, path)

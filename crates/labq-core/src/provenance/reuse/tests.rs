@@ -3,7 +3,7 @@ use std::path::Path;
 use super::*;
 
 const SETTINGS: [&str; 3] = [
-    "python a.py --feature-file data/f.npy",
+    "python a.py --feature-file data/f.npy --to {out}",
     "data:\n  features: data/f.npy\n  out: out",
     "F=\"data/f.sh\"; [ -s \"$F\" ] || make >\"$F\"; [ -f data/train.csv ] || exit; sort > data/f.npy",
 ];
@@ -44,16 +44,18 @@ fn a_path_is_followed_through_settings_calls_and_files() {
                   dump(make(), open(path, 'wb'))";
     let class = "class Set:\n  def __init__(self, file='data/f.npy'):\n    self.file = file\n    \
                  if not self.file.exists(): self.make()\n  def make(self):\n    save(self.file)";
-    let all: [&[&str]; 9] = [
+    let all: [&[&str]; 11] = [
         &["if not os.path.exists(args.feature_file):\n  np.save(args.feature_file, x)"],
         &["p = cfg['data']['features']\nif not exists(p):\n  np.save(p, x)"],
         &["cfg = load('config.json')\nif not exists(cfg['features']): save(cfg['features'])"],
         &[helper, "x = kept(lambda: read('data/train.csv', 1), 'data/f.npy')"],
         &["F = 'data/f.npy'", "x = kept(path=F, make=make)", helper],
         &[class],
+        &["if not exists('data/f.npy'):\n  t = clean(read_csv(URL))\n  t.to_pickle('data/f.npy')"],
         &["p = 'data/f.npy'\nif not exists(p):\n  t = p + '.tmp'\n  save(t)\n  os.replace(t, p)"],
         &["if not exists('data/f.npy'):\n  import prepare", "to = 'data/f.npy'\nnp.save(to, x)"],
-        &["p = 'data/f.npy'\nif again:\n  save(p)\nif exists(p):\n  load(p)"],
+        &["def build(to):\n  save(x, to)\nF = 'data/f.npy'\nif exists(F) == False:\n  build(F)"],
+        &["p = 'data/f.npy'\ntry:\n  t = time()\n  load(p)\nexcept OSError:\n  save(p)"],
     ];
     for programs in all {
         assert_eq!(among(&find(programs).files), ["data/f.npy"], "{programs:?}");
@@ -65,6 +67,7 @@ fn a_folder_that_is_filled_only_if_it_is_missing() {
     for program in [
         "d = 'data/tokens'\nif isdir(d):\n  x = load_from_disk(d)\nelse:\n  x.save_to_disk(d)",
         "d = Path('data/tokens')\nif not d.exists():\n  d.mkdir()\n  save(x, d / 'a.pt')",
+        "def fill(to):\n  save(x, to / 'a')\nd = 'data/tokens'\nif not exists(d):\n  fill(d)",
     ] {
         assert_eq!(among(&find(&[program]).folders), ["data/tokens"], "{program}");
     }
@@ -80,6 +83,12 @@ fn inputs_outputs_and_downloads_are_not_reused() {
         "p = 'data/f.npy'\nif exists(p):\n  print(p)\n  os.remove(p)\nsave(x, p)",
         "p = 'data/f.npy'\nsave(x, p)\nif exists(p):\n  load(p)",
         "p = 'data/f.npy'\nif not exists(p):\n  open(p, 'wb').write(requests.get(url).content)",
+        "p = 'data/f.npy'\nif exists(p):\n  print('saved', p, args.save)\n  restore(p, args.save)",
+        "p = join(args.to, 'f.npy')\nif exists(p):\n  load(p)\nsave(x, p)",
+        "add_argument('--on', action='store_true')\nif args.on and exists('f.npy'): 1\nsave('f.npy')",
+        "p = 'data/f.npy'\nfor it in all:\n  if best: save(p)\nif exists(p):\n  load(p)",
+        "while exists(f'f_{i}.npz'):\n  i += 1\nsave(f'f_{i}.npz')",
+        "def log(p):\n  if not exists(p): open(p, 'w')\n  open(p, 'a')\nlog('data/train.csv')",
         "def é(é, (:\n  if é.é.exists(é[', ): é.save(é",
     ] {
         let Reused { files, folders, .. } = find(&[program]);

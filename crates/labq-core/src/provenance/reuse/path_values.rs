@@ -1,14 +1,15 @@
 //! Follows what stands for a path in a program back to the text that gives it its value.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use super::file_uses::{assigned_name, words};
-use super::outline::Outline;
+use crate::provenance::file_uses::{assigned_name, words};
+use crate::provenance::outline::Outline;
 
 /// How many variables, settings and arguments are followed for one path.
 const MOST_SOURCES: usize = 32;
 /// What follows a variable that is only the start of a path.
-const PATH_GOES_ON: [&str; 4] = ["+", "/", ".with_", ".replace"];
+const CONTINUATIONS: [&str; 4] = ["+", "/", ".with_", ".replace"];
 
 /// What may stand for a path in a statement. Equal operands have the same value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,7 +30,14 @@ pub(super) enum Operand<'a> {
 pub(super) struct Use<'a> {
     pub operand: Operand<'a>,
     /// Whether more of the path follows it.
-    pub is_start: bool,
+    pub is_prefix: bool,
+}
+
+/// Which parts of a path are followed.
+#[derive(Debug, Clone, Copy)]
+enum Parts {
+    All,
+    Last,
 }
 
 /// Knows where the variables of a job's programs get their values.
@@ -37,6 +45,8 @@ pub(super) struct PathValues<'a> {
     outline: &'a Outline,
     /// The values that the command and the settings files give to each name.
     settings: HashMap<String, Vec<&'a str>>,
+    /// The statement that defines each function.
+    functions: HashMap<&'a str, usize>,
     /// The statements that call each function.
     calls: HashMap<&'a str, Vec<usize>>,
     /// The statements that assign to each variable, in their order.
@@ -48,11 +58,14 @@ pub(super) struct PathValues<'a> {
 impl<'a> PathValues<'a> {
     /// `settings` are the texts of the command and of the settings files.
     pub fn new(outline: &'a Outline, settings: &[&'a str]) -> Self {
-        let (calls, variables, fields) = Default::default();
-        let mut values = Self { outline, settings: values_set(settings), calls, variables, fields };
+        let (functions, calls, variables, fields) = Default::default();
+        let mut values =
+            Self { outline, settings: values_set(settings), functions, calls, variables, fields };
         for (index, statement) in outline.iter().enumerate() {
-            for called in statement.text.split('(').rev().skip(1).filter_map(|it| words(it).last())
-            {
+            if statement.first_word() == "def" {
+                values.functions.extend(statement.calls().next().map(|name| (name, index)));
+            }
+            for called in statement.calls() {
                 values.calls.entry(called).or_default().push(index);
             }
             let Some(name) = assigned_name(&statement.text) else { continue };
@@ -82,8 +95,10 @@ impl<'a> PathValues<'a> {
             }
             let after = pieces.get(position + 1).copied().unwrap_or_default();
             found.push(match after.strip_prefix(']') {
-                Some(after) => Use { operand: Operand::Setting(piece), is_start: goes_on(after) },
-                None => Use { operand: Operand::Text(piece), is_start: goes_on(after) },
+                Some(after) => {
+                    Use { operand: Operand::Setting(piece), is_prefix: path_continues(after) }
+                }
+                None => Use { operand: Operand::Text(piece), is_prefix: path_continues(after) },
             });
         }
         found
@@ -108,7 +123,7 @@ impl<'a> PathValues<'a> {
                 Some(_) => Some(Operand::Setting(name)),
                 None => self.variable(name, index),
             };
-            found.extend(operand.map(|operand| Use { operand, is_start: goes_on(after) }));
+            found.extend(operand.map(|operand| Use { operand, is_prefix: path_continues(after) }));
         }
         found
     }
@@ -141,43 +156,76 @@ impl<'a> PathValues<'a> {
 
     /// Returns the texts with which an operand's path may end.
     pub fn texts_of(&self, operand: Operand<'a>) -> Vec<&'a str> {
+        let text = |source| if let Operand::Text(text) = source { Some(text) } else { None };
+        self.follow(operand, Parts::Last).into_iter().filter_map(text).collect()
+    }
+
+    /// Whether a path lies in the run's own `{out}`.
+    pub fn is_in_out(&self, operand: Operand<'a>) -> bool {
+        self.follow(operand, Parts::All).iter().any(|source| {
+            matches!(source, Operand::Text(text) | Operand::Setting(text)
+                if text.contains("{out}") || text.contains("LABQ_OUT"))
+        })
+    }
+
+    /// Whether an operand is a flag that the command never gives.
+    pub fn is_flag_left_off(&self, operand: Operand<'a>) -> bool {
+        let Operand::Setting(name) = operand else { return false };
+        let mut fields = self.fields.get(name).into_iter().flatten();
+        fields.any(|it| self.outline[*it].has_any(&["store_true"]))
+            && [name, "options"].iter().all(|it| !self.settings.contains_key(*it))
+    }
+
+    /// Returns the blocks of the functions that a statement calls, where the programs have them.
+    pub fn blocks_called_by(&self, index: usize) -> impl Iterator<Item = Range<usize>> {
+        let calls = self.outline[index].calls();
+        let functions = calls.filter_map(|name| self.functions.get(name));
+        functions.map(|function| self.outline.block(*function))
+    }
+
+    /// Returns an operand, and all from which it gets its value.
+    fn follow(&self, operand: Operand<'a>, parts: Parts) -> Vec<Operand<'a>> {
         let (mut sources, mut next) = (vec![operand], 0);
         while let Some(&source) = sources.get(next) {
-            for further in self.sources_of(source) {
+            for further in self.sources_of(source, parts) {
                 if sources.len() < MOST_SOURCES && !sources.contains(&further) {
                     sources.push(further);
                 }
             }
             next += 1;
         }
-        let text = |source| if let Operand::Text(text) = source { Some(text) } else { None };
-        sources.into_iter().filter_map(text).collect()
+        sources
     }
 
-    /// Returns the operands from which this one gets its value.
-    fn sources_of(&self, operand: Operand<'a>) -> Vec<Operand<'a>> {
-        let assigned =
-            |index: usize| self.ending(self.outline[index].text.split_once('=')?.1, index);
+    fn sources_of(&self, operand: Operand<'a>, parts: Parts) -> Vec<Operand<'a>> {
+        let assigned = |index: usize| {
+            let value = self.outline[index].text.split_once('=').map_or("", |(_, value)| value);
+            self.operands_of(value, index, parts)
+        };
         match operand {
             Operand::Text(_) => Vec::new(),
-            Operand::Variable(assignment) => Vec::from_iter(assigned(assignment)),
+            Operand::Variable(assignment) => assigned(assignment),
             Operand::Parameter { function, name } => {
                 let values = self.values_passed(function, name).into_iter();
-                values.filter_map(|(index, value)| self.ending(value, index)).collect()
+                values.flat_map(|(index, value)| self.operands_of(value, index, parts)).collect()
             }
             Operand::Setting(name) => {
                 let set = self.settings.get(name).into_iter().flatten().map(|it| Operand::Text(it));
                 let fields = self.fields.get(name).into_iter().flatten().take(MOST_SOURCES);
-                set.take(MOST_SOURCES).chain(fields.filter_map(|it| assigned(*it))).collect()
+                set.take(MOST_SOURCES).chain(fields.flat_map(|it| assigned(*it))).collect()
             }
         }
     }
 
-    /// Returns the operand with which the path in an expression ends.
-    fn ending(&self, value: &'a str, index: usize) -> Option<Operand<'a>> {
+    /// Returns the operands of the expression for a path.
+    fn operands_of(&self, value: &'a str, index: usize, parts: Parts) -> Vec<Operand<'a>> {
         let cut = |value: &'a str, tail| value.split(tail).next().unwrap_or(value);
         let value = ["help=", ".format(", " % "].into_iter().fold(value, cut);
-        Some(self.uses_in_part(value, index).pop()?.operand)
+        let all = self.uses_in_part(value, index).into_iter().map(|it| it.operand);
+        match parts {
+            Parts::All => all.collect(),
+            Parts::Last => all.rev().take(1).collect(),
+        }
     }
 
     /// Returns a parameter's default, and what each call passes for it, with their statements.
@@ -202,8 +250,8 @@ impl<'a> PathValues<'a> {
     }
 }
 
-fn goes_on(after: &str) -> bool {
-    PATH_GOES_ON.iter().any(|it| after.trim_start().starts_with(it))
+fn path_continues(after: &str) -> bool {
+    CONTINUATIONS.iter().any(|it| after.trim_start().starts_with(it))
 }
 
 /// Splits what follows an opening bracket at its commas, up to the closing one.
@@ -232,8 +280,8 @@ fn values_set<'a>(texts: &[&'a str]) -> HashMap<String, Vec<&'a str>> {
     for text in texts {
         let all = text.split(|it: char| it.is_whitespace() || "=:,\"'".contains(it));
         let all = all.filter(|word| !word.is_empty());
-        for (key, value) in all.clone().zip(all.skip(1)) {
-            let name = key.rsplit('.').next().unwrap_or(key).trim_start_matches(['-', '+']);
+        for (key, value) in all.clone().zip(all.skip(1).chain([""])) {
+            let name = key.rsplit('.').next().unwrap_or(key).trim_matches(['-', '+', '{', '}']);
             values.entry(name.replace('-', "_")).or_default().push(value);
         }
     }
