@@ -1,13 +1,15 @@
-"""Real Lightning, Hugging Face and Hydra programs, unedited, in the field tier."""
+"""Real Lightning, Hugging Face, Hydra, TensorBoard and Jupyter, unedited, in the field tier."""
 
 import json
 import shutil
+import socket
+import subprocess
 
 import harness
 import pytest
-from bed import on_slurm
+from bed import HELD, on_slurm
 from harness import CHECKOUT, until
-from test_forward import address_of, fetch
+from test_forward import address_of, fetch, said
 from test_metric_files import curves
 
 pytestmark = pytest.mark.field
@@ -105,6 +107,47 @@ def test_real_tensorboard_on_a_compute_node_reaches_the_laptop(bed, field):
     bed.open_gate()
     alice.labq("wait")
     assert forward.wait(harness.PATIENCE) == 0 and alice.states() == ["done"]
+
+
+# Has a new kernel evaluate the name of its machine, as a notebook does.
+ASK_KERNEL = """
+import json, sys, urllib.request, websocket
+kernels = sys.argv[1] + "api/kernels"
+kernel = json.load(urllib.request.urlopen(kernels + "?token=secret", b"{}"))["id"]
+channel = websocket.create_connection(f"ws{kernels[4:]}/{kernel}/channels?token=secret")
+header = {"msg_id": "1", "msg_type": "execute_request", "session": "1", "version": "5.3"}
+content = {"code": "import socket; print(socket.gethostname())", "silent": False}
+request = {"header": header, "parent_header": {}, "metadata": {}, "content": content}
+channel.send(json.dumps(request | {"channel": "shell"}))
+while (answer := json.loads(channel.recv()))["msg_type"] != "stream":
+    pass
+print(answer["content"]["text"].strip())
+urllib.request.urlopen(sys.argv[1] + "api/shutdown?token=secret", b"")
+"""
+
+
+@on_slurm
+def test_real_jupyter_runs_a_cell_on_a_compute_node(bed):
+    programs = (CHECKOUT / "target/test-tools/jupyter/bin").resolve()
+    alice = bed.alice
+    alice.cluster(f"activate = 'export PATH={programs}:$PATH JUPYTER_TOKEN=secret'")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        # The bed's machines share one loopback, so the two ends need different ports.
+        port = str(taken.getsockname()[1])
+        jupyter = f"{HELD}; jupyter lab --no-browser --port {port}"
+        options = ["--on", "c", "--gpus", "0", "--port", port]
+        shell = alice.start("shell", *options, "--", "sh", "-c", jupyter)
+        address = address_of(shell)
+    bed.open_gate()
+    said(shell, "is running at")
+    assert b"JupyterLab" in fetch(address + "lab?token=secret")
+    nodes = bed.queue("%N")
+    ask = [programs / "python", "-c", ASK_KERNEL, address]
+    assert (
+        subprocess.check_output(ask, env={}, text=True, timeout=harness.PATIENCE).split() == nodes
+    )
+    assert shell.wait(harness.PATIENCE) == 0
+    until(lambda: not bed.queue())
 
 
 MAPPING = """
