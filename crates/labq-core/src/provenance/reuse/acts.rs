@@ -1,6 +1,6 @@
 //! Tells from its calls what one statement of a program does with files.
 
-use crate::provenance::file_uses::WRITE_MARKERS;
+use crate::provenance::file_uses::{WRITE_MARKERS, calls_reader};
 use crate::provenance::outline::Statement;
 
 /// The calls that put a file in its place.
@@ -31,7 +31,8 @@ pub(super) fn writes(statement: &Statement) -> bool {
 
 /// Whether a statement adds rows to a table.
 pub(super) fn appends(statement: &Statement) -> bool {
-    statement.has_any(&[", 'a'", ", \"a\"", "='a'", "=\"a\"", "concat("])
+    statement.has_any(&[", 'a'", ", \"a\"", "='a'", "=\"a\""])
+        || (statement.has_any(&["concat("]) && calls_reader(&statement.text))
 }
 
 pub(super) fn downloads(statement: &Statement) -> bool {

@@ -44,13 +44,14 @@ fn a_path_is_followed_through_settings_calls_and_files() {
                   dump(make(), open(path, 'wb'))";
     let class = "class Set:\n  def __init__(self, file='data/f.npy'):\n    self.file = file\n    \
                  if not self.file.exists(): self.make()\n  def make(self):\n    save(self.file)";
-    let all: [&[&str]; 11] = [
+    let all: [&[&str]; 12] = [
         &["if not os.path.exists(args.feature_file):\n  np.save(args.feature_file, x)"],
         &["p = cfg['data']['features']\nif not exists(p):\n  np.save(p, x)"],
         &["cfg = load('config.json')\nif not exists(cfg['features']): save(cfg['features'])"],
         &[helper, "x = kept(lambda: read('data/train.csv', 1), 'data/f.npy')"],
         &["F = 'data/f.npy'", "x = kept(path=F, make=make)", helper],
         &[class],
+        &["if not exists('data/f.npy'):\n  pd.concat(parts).to_pickle('data/f.npy')"],
         &["if not exists('data/f.npy'):\n  t = clean(read_csv(URL))\n  t.to_pickle('data/f.npy')"],
         &["p = 'data/f.npy'\nif not exists(p):\n  t = p + '.tmp'\n  save(t)\n  os.replace(t, p)"],
         &["if not exists('data/f.npy'):\n  import prepare", "to = 'data/f.npy'\nnp.save(to, x)"],
@@ -89,6 +90,7 @@ fn inputs_outputs_and_downloads_are_not_reused() {
         "p = 'data/f.npy'\nfor it in all:\n  if best: save(p)\nif exists(p):\n  load(p)",
         "while exists(f'f_{i}.npz'):\n  i += 1\nsave(f'f_{i}.npz')",
         "def log(p):\n  if not exists(p): open(p, 'w')\n  open(p, 'a')\nlog('data/train.csv')",
+        "p = 'data/train.csv'\nif exists(p):\n  t = pd.concat([pd.read_csv(p), t])\nt.to_csv(p)",
         "def é(é, (:\n  if é.é.exists(é[', ): é.save(é",
     ] {
         let Reused { files, folders, .. } = find(&[program]);
