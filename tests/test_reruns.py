@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -221,6 +222,19 @@ def test_a_checkpoint_in_a_linked_folder_goes_too(user):  # noqa: F811
     change_rate(user)
     user.labq(*user.run, "--rerun", "stale")
     assert rates(user) == ["1e-6"] and (user.root / "ckpt/pretrained").read_text() == "mine"
+
+
+@pytest.mark.parametrize("user", ["ssh"], indirect=True)
+def test_a_file_that_was_sent_in_the_runs_first_second_stays(user):  # noqa: F811
+    """A copy on a host has its time cut to whole seconds."""
+    user.write("train.sh", ONCE)
+    user.write("ckpt/pretrained", "mine")
+    user.describe("jobs.train = { command = 'sh train.sh ckpt/model', link = ['ckpt'] }")
+    time.sleep(1 - time.time() % 1)
+    (user.root / "ckpt/pretrained").touch()
+    user.labq(*user.run)
+    change_rate(user)
+    assert "Moved 1 file that" in user.labq(*user.run, "--rerun", "stale").stderr
 
 
 def test_a_cache_in_an_ignored_data_folder_goes_and_a_download_stays(bed, user):  # noqa: F811

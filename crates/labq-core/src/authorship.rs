@@ -41,6 +41,17 @@ pub struct Writer {
 pub struct FileTimes {
     pub modified: Timestamp,
     pub created: Option<Timestamp>,
+    /// The last change of its inode, which no program can set back.
+    pub changed: Timestamp,
+}
+
+impl FileTimes {
+    /// Returns when the file was written. A copy that labq has sent keeps only the whole second, but
+    /// it cannot have been written after it arrived.
+    fn written(&self) -> Period {
+        let (period, latest) = (period_of(self.modified), *period_of(self.changed).end());
+        self.modified..=latest.clamp(self.modified, *period.end())
+    }
 }
 
 /// Returns the period in which an event with this timestamp happened. Some file systems keep only
@@ -166,9 +177,9 @@ impl<'a> Authors<'a> {
 
     /// Returns a file's author, or `None` if it has nothing to do with the writers to be trashed.
     pub fn author_of(&self, path: &Path, times: FileTimes) -> Option<Author> {
-        let FileTimes { mut modified, created } = times;
+        let FileTimes { mut modified, created, .. } = times;
         let is_trashed = |writer: &usize| self.writers[*writer].is_to_be_trashed;
-        let mut suspects = self.active_writers(&period_of(modified), path);
+        let mut suspects = self.active_writers(&times.written(), path);
         // A copy keeps the time of its original, and so is made after it was modified.
         let may_be_copy = created.is_none_or(|created| created > modified);
         if !may_be_copy {
@@ -281,8 +292,10 @@ mod tests {
 
     fn author(writers: &[Writer], path: &str, created: i64, modified: i64) -> Option<Author> {
         let (created, modified) = period(created, modified).into_inner();
-        Authors::new(writers)
-            .author_of(path.as_ref(), FileTimes { modified, created: Some(created) })
+        Authors::new(writers).author_of(
+            path.as_ref(),
+            FileTimes { modified, created: Some(created), changed: created.max(modified) },
+        )
     }
 
     #[test]

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{DirBuilder, Metadata};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -165,7 +165,13 @@ impl Search<'_> {
             let modified = modified(&metadata);
             let by_our_clock = |time: Timestamp| time.checked_sub(skew).unwrap_or(time);
             let created = metadata.created().ok().map(timestamp).map(by_our_clock);
-            let times = FileTimes { modified: by_our_clock(modified), created };
+            let nanoseconds = metadata.ctime_nsec().try_into().unwrap_or_default();
+            let changed = Timestamp::new(metadata.ctime(), nanoseconds).unwrap_or(Timestamp::MAX);
+            let times = FileTimes {
+                modified: by_our_clock(modified),
+                created,
+                changed: by_our_clock(changed),
+            };
             if let Some(author) = self.authors.author_of(&path, times) {
                 let relative = AnyPath(path.strip_prefix(root).unwrap_or(&path).to_owned());
                 let found = Found {
