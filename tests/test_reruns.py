@@ -230,7 +230,8 @@ def test_a_file_that_was_sent_in_the_runs_first_second_stays(user):  # noqa: F81
     user.write("train.sh", ONCE)
     user.write("ckpt/pretrained", "mine")
     user.describe("jobs.train = { command = 'sh train.sh ckpt/model', link = ['ckpt'] }")
-    time.sleep(1 - time.time() % 1)
+    # The kernel's clock for files lags a little.
+    time.sleep(1.02 - time.time() % 1)
     (user.root / "ckpt/pretrained").touch()
     user.labq(*user.run)
     change_rate(user)

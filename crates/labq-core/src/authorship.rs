@@ -322,6 +322,17 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_that_arrived_just_before_a_run_is_not_its_own() {
+        let at = |millisecond| Timestamp::from_millisecond(millisecond).unwrap();
+        let folds = [fold(0, true, at(10_700)..=at(30_000))];
+        let author = |arrived| {
+            let times = FileTimes { modified: at(10_000), created: None, changed: at(arrived) };
+            Authors::new(&folds).author_of("/m/sent".as_ref(), times)
+        };
+        assert_eq!([author(10_600), author(40_000)], [None, Some(Author::Trashed(vec![0]))]);
+    }
+
+    #[test]
     fn what_was_there_before_a_run_is_not_its_own() {
         let folds = [fold(0, true, period(10, 30))];
         assert_eq!(author(&folds, "/m/seed", 5, 5), None);
