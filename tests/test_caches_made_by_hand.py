@@ -1,7 +1,6 @@
 """After a change, labq asks about a cache that the program made when it was tried by hand."""
 
 import os
-import shutil
 import tempfile
 import time
 
@@ -160,11 +159,27 @@ def test_an_edit_before_the_first_submission(lab):
     assert_asked_about(lab, lab.root / "data/f.npy", "-p", "n=1")
 
 
-def test_features_that_are_older_than_the_project_are_an_input_at_first(lab):
+def test_a_cache_that_is_older_than_the_project(lab):
     try_and_edit(lab, caching_at("'data/f.npy'"))
     os.utime(lab.root / "data/f.npy", (1e9, 1e9))
-    lab.labq("run", "-p", "n=1")
-    assert rates(lab) == ["0.01"]
+    assert_asked_about(lab, lab.root / "data/f.npy", "-p", "n=1")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "os.path.expanduser('~/kept/f.npy')",
+        "Path.home() / 'kept' / 'f.npy'",
+        "os.environ['KEPT'] + '/f.npy'",
+    ],
+)
+def test_a_cache_outside_the_project_at_the_first_submission(lab, expression):
+    (kept := lab.folder / "home/kept").mkdir()
+    lab.env.update(KEPT=str(kept))
+    for number in range(6000):
+        (kept / f"{number}.npy").touch()
+    try_and_edit(lab, caching_at(expression))
+    assert_asked_about(lab, kept / "f.npy", "-p", "n=1")
 
 
 def test_a_job_with_a_new_name_is_compared_with_the_last_job(lab):
@@ -180,117 +195,6 @@ def test_data_that_changes_after_a_later_trial_by_hand(lab):
     by_hand(lab, "python3", "train.py", "1")
     lab.write("data/train.csv", "1e-6")
     assert "a change to data/train.csv" in lab.refusal("run", *RERUN)
-
-
-KEEPING = {
-    "helper": """
-from kept import load_or_compute
-rate = load_or_compute("data/kept/f.pkl", lambda: "0.01")
-""",
-    "settings": """
-config = json.load(open("config.json"))
-if not os.path.exists(config["features"]):
-    pickle.dump("0.01", open(config["features"], "wb"))
-rate = pickle.load(open(config["features"], "rb"))
-""",
-    "builder": """
-def build(target):
-    with open(target, "wb") as file:
-        pickle.dump("0.01", file)
-FEATURES = "data/kept/f.pkl"
-if not os.path.exists(FEATURES):
-    build(FEATURES)
-rate = pickle.load(open(FEATURES, "rb"))
-""",
-    "renamed": """
-path = "data/kept/f.pkl"
-if not os.path.exists(path):
-    draft = path + ".tmp"
-    with open(draft, "wb") as file:
-        pickle.dump("0.01", file)
-    os.replace(draft, path)
-rate = pickle.load(open(path, "rb"))
-""",
-    "folder": """
-folder = Path("data/kept/words")
-if not folder.is_dir():
-    folder.mkdir()
-    (folder / "rate.bin").write_text("0.01")
-rate = (folder / "rate.bin").read_text()
-""",
-}
-HELPER = """
-import os, pickle
-def load_or_compute(path, compute):
-    if os.path.exists(path):
-        return pickle.load(open(path, "rb"))
-    value = compute()
-    pickle.dump(value, open(path, "wb"))
-    return value
-"""
-
-
-@pytest.mark.parametrize("way", KEEPING)
-def test_ways_to_keep_a_cache(lab, way):
-    lab.write("kept.py", HELPER)
-    lab.write("config.json", '{"features": "data/kept/f.pkl"}')
-    (kept := lab.root / "data/kept").mkdir(parents=True)
-    ending = 'open(os.environ["LABQ_OUT"] + "/lr", "w").write(rate)'
-    start(lab, f"import json, os, pickle\nfrom pathlib import Path\n{KEEPING[way]}{ending}")
-    edit(lab)
-    said = lab.refusal("run", *RERUN)
-    assert f"{kept}/" in said and "config.json" not in said
-    shutil.rmtree(kept)
-    kept.mkdir()
-    lab.labq("run", *RERUN)
-    assert rates(lab) == ["1e-6"]
-
-
-def test_a_checkpoint_that_the_run_cannot_reach_stops_nothing(lab):
-    script = """
-import argparse, os
-parser = argparse.ArgumentParser()
-parser.add_argument("n")
-parser.add_argument("--out", default="out")
-args = parser.parse_args()
-os.makedirs(args.out, exist_ok=True)
-checkpoint = os.path.join(args.out, "last.pt")
-if not os.path.exists(checkpoint):
-    open(checkpoint, "w").write("0.01")
-open(os.environ["LABQ_OUT"] + "/lr", "w").write(open(checkpoint).read())
-"""
-    start(lab, script, description="jobs.train.command = 'python3 train.py {n} --out {out}'")
-    edit(lab)
-    lab.labq("run", *RERUN)
-    assert rates(lab) == ["1e-6"]
-
-
-def test_inputs_outputs_and_sources_stop_nothing(lab):
-    script = """
-import os, sys, urllib.request
-source = "data/train.csv"
-if not os.path.exists(source):
-    sys.exit("no data")
-open("data/cached_labels.npy").read()
-weights = "data/cache/resnet.pth"
-if not os.path.exists(weights):
-    os.makedirs("data/cache")
-    urllib.request.urlretrieve("data:,1", weights)
-source = "best.pt"
-open(source, "w").write("0.01")
-if os.path.exists(source):
-    rate = open(source).read()
-open(os.environ["LABQ_OUT"] + "/lr", "w").write(rate)
-if not os.path.exists("data/tally.csv"):
-    open("data/tally.csv", "w").write("n\\n")
-open("data/tally.csv", "a").write("1\\n")
-"""
-    lab.write("data/cached_labels.npy", "1")
-    lab.write("src/cache.cpp", "int size;")
-    start(lab, script)
-    edit(lab)
-    lab.labq("run", *RERUN)
-    assert rates(lab) == ["1e-6"]
 
 
 @pytest.mark.parametrize("user", TARGETS_WITH_HOSTS, indirect=True)
@@ -311,4 +215,19 @@ def test_a_cache_that_reaches_another_machine(bed, user, is_sent):  # noqa: F811
     assert f"{folder.name}/rate.npy on " in user.refusal(*user.run, *RERUN)
     cache.unlink()
     user.labq(*user.run, *RERUN)
+    assert rates(user) == ["1e-6"]
+
+
+@pytest.mark.parametrize("user", TARGETS_WITH_HOSTS, indirect=True)
+def test_a_cache_on_another_machine_at_the_first_submission(bed, user):  # noqa: F811
+    cache = bed.shared / "features/rate.npy"
+    bed.put(cache.parent / "train.csv", "1").parent.chmod(0o777)
+    user.write("train.sh", ONCE.replace("$1", str(cache)))
+    user.describe("jobs.train.command = 'sh train.sh {n}'")
+    assert user.call("env", f"LABQ_OUT={cache.parent}", "sh", "train.sh").returncode == 0
+    change_rate(user)
+    os.utime(user.root / "train.sh", (time.time() + 60,) * 2)
+    assert f"{cache} on " in user.refusal(*user.run, "-p", "n=1")
+    cache.unlink()
+    user.labq(*user.run, "-p", "n=1")
     assert rates(user) == ["1e-6"]

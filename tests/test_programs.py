@@ -1,14 +1,17 @@
 """Real Lightning, Hugging Face, Hydra, TensorBoard and Jupyter, unedited, in the field tier."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
+import time
 
 import harness
 import pytest
 from bed import HELD, on_slurm
 from harness import CHECKOUT, until
+from test_caches_made_by_hand import by_hand
 from test_forward import address_of, fetch, said
 from test_metric_files import curves
 
@@ -150,6 +153,14 @@ def test_real_jupyter_runs_a_cell_on_a_compute_node(bed):
     until(lambda: not bed.queue())
 
 
+MEMORISING = """
+import os, joblib, steps
+memory = joblib.Memory(os.path.expanduser("~/memo"))
+@memory.cache
+def first():
+    return next(steps.generate())["x"]
+open(os.environ["LABQ_OUT"] + "/seen", "w").write(str(first()))
+"""
 MAPPING = """
 import os, datasets, steps
 rows = datasets.Dataset.{source}
@@ -173,4 +184,29 @@ def test_what_datasets_has_computed_with_an_old_function_reaches_no_new_run(lab,
     (cache,) = (path for path in lab.folder.rglob("*.arrow") if str(path) in said)
     shutil.rmtree(cache.parent)
     lab.labq("run", "--rerun", "stale")
+    assert lab.saved("a.1.0", "seen") == "30"
+
+
+@pytest.mark.parametrize(
+    ("program", "cache"),
+    [
+        (MAPPING.format(source="from_csv('a.csv').map(steps.scale)"), "cache-*.arrow"),
+        (MAPPING.format(source="from_generator(steps.generate)"), "generator-train.arrow"),
+        (MEMORISING, "output.pkl"),
+    ],
+    ids=["map", "from_generator", "joblib"],
+)
+def test_what_a_library_has_kept_from_a_trial_by_hand_reaches_no_run(lab, field, program, cache):
+    lab.env.update(field)
+    (table := lab.folder / "home/a.csv").write_text("x\n1\n")
+    lab.write("a.py", program.replace("a.csv", str(table)))
+    lab.write("steps.py", STEPS)
+    lab.describe("jobs.a.command = 'python a.py'")
+    by_hand(lab, "python", "a.py")
+    lab.write("steps.py", STEPS.replace("2", "30"))
+    os.utime(lab.root / "steps.py", (time.time() + 60,) * 2)
+    (cache,) = (lab.folder / "home").rglob(cache)
+    assert str(cache) in lab.refusal("run")
+    shutil.rmtree(cache.parent)
+    lab.labq("run")
     assert lab.saved("a.1.0", "seen") == "30"

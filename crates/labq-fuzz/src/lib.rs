@@ -19,11 +19,12 @@ use serde::de::DeserializeOwned;
 
 type Check = fn(&[u8]) -> bool;
 
-const CHECKS: [(&str, Check); 21] = [
+const CHECKS: [(&str, Check); 22] = [
     ("batch-script", scripts::batch_script),
     ("description", |input| saved::config(&text(input))),
     ("filter", |input| each_line(input, typed::filter)),
     ("frame", answers::frame),
+    ("job-text", |input| scripts::job_text(&text(input))),
     ("journal", saved::journal),
     ("lease-notes", |input| answers::lease_notes(&text(input))),
     ("log", saved::log),

@@ -1,15 +1,17 @@
 //! Shell commands and batch scripts. None of them is ever run here.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use labq_advice::sbatch::{Script, ScriptContext, import};
 use labq_advice::sites;
 use labq_core::config::SiteProfile;
+use labq_core::provenance::JobText;
 use labq_core::slurm::ClusterConfig;
 use labq_core::template::{self, Token};
 use labq_core::{shell, text};
 
-use crate::accepted;
+use crate::{accepted, parts};
 
 pub fn command(command: &str) -> bool {
     const VALUE: &str = "a 'b' \"c\" $(d) `e` \\ *\n";
@@ -34,6 +36,16 @@ pub fn command(command: &str) -> bool {
     assert_eq!(script.text, number.text);
     assert!(script.variables.iter().all(|(_, value)| value == VALUE));
     true
+}
+
+/// Takes a command and a program. They are accepted if they keep a cache at `data/f.npy`.
+pub fn job_text(text: &str) -> bool {
+    let [command, program] = parts(text);
+    let job = JobText::reached_from(command.into(), vec!["a.py".into()], |_| Some(program.into()));
+    let (reused, cache) = (job.reused(), Path::new("data/f.npy"));
+    job.references().add_command(command);
+    assert_eq!(reused.has(cache, cache), reused.statement_on(cache, cache).is_some());
+    reused.has(cache, cache)
 }
 
 pub fn batch_script(bytes: &[u8]) -> bool {

@@ -4,6 +4,7 @@
 mod activation;
 pub mod agent;
 pub mod allocation;
+pub mod cache_search;
 mod channel;
 mod command_paths;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub mod home;
 pub mod host_info;
 pub mod job_env;
 mod leftovers;
+mod library_caches;
 pub mod log_lines;
 pub mod log_pipe;
 pub mod logging;
@@ -33,6 +35,7 @@ pub mod provision;
 pub mod python;
 pub mod python_source;
 pub mod relay;
+mod scratch;
 mod signals;
 mod slurm;
 pub mod subprocess;

@@ -1,13 +1,14 @@
 //! Finds and moves the files that runs left in writable data, on a host or on this machine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use labq_core::authorship::Writer;
 use labq_core::host::Host;
-use labq_node::relay::requests::{FindOwnFiles, FindState, MoveState};
+use labq_node::cache_search::CacheSearch;
+use labq_node::relay::requests::{FindState, MoveState};
 use labq_store::Result;
 use labq_store::old_state::{self, Found, Move, Moved};
-use labq_store::own_files::{self, OwnFile};
+use labq_store::own_files::OwnFile;
 
 use super::Ssh;
 
@@ -20,11 +21,11 @@ impl Ssh {
         }
     }
 
-    /// Lists the user's files at some paths of a host, or of this machine if `host` is `None`.
-    pub fn own_files(&self, host: Option<&Host>, paths: Vec<PathBuf>) -> Result<Vec<OwnFile>> {
-        match host.filter(|_| !paths.is_empty()) {
-            Some(host) => self.links.lock().to(host).ask(&FindOwnFiles(paths)),
-            None => Ok(own_files::nearest(&paths)),
+    /// Lists a job's possible caches on a host, or on this machine if `host` is `None`.
+    pub fn find_caches(&self, host: Option<&Host>, search: &CacheSearch) -> Result<Vec<OwnFile>> {
+        match host.filter(|_| !search.is_empty()) {
+            Some(host) => self.links.lock().to(host).ask(search),
+            None => Ok(search.run()),
         }
     }
 

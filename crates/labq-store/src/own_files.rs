@@ -1,6 +1,6 @@
 //! Lists the user's own files at some paths, with their times.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::files;
 use crate::transfer::AnyPath;
 
-/// The most entries that are looked at below one path, nearest to the top first.
-const MOST_ENTRIES: usize = 5_000;
+/// The most entries that one search looks at, nearest to the top first.
+const MOST_ENTRIES: usize = 200_000;
+/// The most files of one type that a search returns from one folder.
+const MOST_ALIKE: usize = 100;
 
 /// A file that belongs to the user.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,21 +44,31 @@ impl OwnFile {
     }
 }
 
-/// Returns the files at these paths, and the nearest ones below them.
-pub fn nearest(paths: &[PathBuf]) -> Vec<OwnFile> {
+/// Returns the wanted files at these paths, and the nearest ones below them. `is_wanted` gets a
+/// file's path from the folder that was searched, and its whole path.
+pub fn nearest(paths: Vec<PathBuf>, is_wanted: impl Fn(&Path, &Path) -> bool) -> Vec<OwnFile> {
+    let roots = BTreeSet::from_iter(paths);
     let mut found = Vec::new();
-    for root in paths {
-        let name = root.file_name().unwrap_or_default();
-        found.extend(OwnFile::at(files::parent(root), name.as_ref()));
-        let (mut pending, mut room) = (VecDeque::from([PathBuf::new()]), MOST_ENTRIES);
-        while let Some(folder) = pending.pop_front() {
-            let listed = files::under(root, &folder).read_dir().into_iter().flatten().flatten();
-            for entry in listed.take(room) {
-                room -= 1;
-                let relative = folder.join(entry.file_name());
-                if entry.file_type().is_ok_and(|it| it.is_dir()) {
-                    pending.push_back(relative);
-                } else {
+    for root in &roots {
+        let name = Path::new(root.file_name().unwrap_or_default());
+        found.extend(OwnFile::at(files::parent(root), name).filter(|_| is_wanted(name, root)));
+    }
+    let mut pending = VecDeque::from_iter(roots.iter().map(|root| (root, PathBuf::new())));
+    let mut room = MOST_ENTRIES;
+    while room > 0
+        && let Some((root, folder)) = pending.pop_front()
+    {
+        let listed = files::under(root, &folder).read_dir().into_iter().flatten().flatten();
+        let mut of_type: HashMap<_, usize> = HashMap::new();
+        for entry in listed.take(room) {
+            room -= 1;
+            let relative = folder.join(entry.file_name());
+            if entry.file_type().is_ok_and(|it| it.is_dir()) {
+                pending.push_back((root, relative));
+            } else if is_wanted(&relative, &entry.path()) {
+                let count = of_type.entry(relative.extension().map(ToOwned::to_owned)).or_default();
+                *count += 1;
+                if *count <= MOST_ALIKE {
                     found.extend(OwnFile::at(root, &relative));
                 }
             }

@@ -46,7 +46,8 @@ pub fn is_named_output(path: &Path) -> bool {
 /// `labels.cache` or `cache-3f1a.arrow`.
 pub fn is_cache(path: &Path) -> bool {
     let text = path.to_string_lossy().to_lowercase();
-    text.split(|c: char| !c.is_alphabetic()).any(|word| ["cache", "cached"].contains(&word))
+    text.split(|c: char| !c.is_alphabetic())
+        .any(|word| ["cache", "cached", "caches"].contains(&word))
 }
 
 /// Whether a file is a log, in text or as TensorBoard's events.

@@ -112,6 +112,13 @@ impl JobText {
         files.map(|(_, text)| text.as_str()).chain([self.command.as_str()]).collect()
     }
 
+    /// Whether the text has a name, apart from its case and the marks between its words.
+    pub fn has_word_like(&self, name: &str) -> bool {
+        let plain = |text: &str| text.replace(['_', '-'], "").to_lowercase();
+        let mut texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
+        texts.any(|text| plain(text).contains(&plain(name)))
+    }
+
     /// Returns the paths of the job's programs and settings files.
     pub fn scripts(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().filter(|(_, text)| !text.is_empty()).map(|(path, _)| path.as_path())

@@ -1,5 +1,6 @@
 //! What a result was made from, apart from its parameters.
 
+mod expression;
 mod external;
 mod file_kinds;
 mod file_uses;

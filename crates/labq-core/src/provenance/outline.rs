@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
+use super::expression::{split, without_comment};
 use super::file_uses::{logical_lines, words};
 
 /// The keywords of the statements that may have their block on the same line.
-const BLOCK_KEYWORDS: [&str; 6] = ["elif", "else", "except", "if", "try", "with"];
+const BLOCK_KEYWORDS: [&str; 8] = ["def", "elif", "else", "except", "for", "if", "try", "with"];
+
+/// A longer statement is data, and is left out.
+const LONGEST_STATEMENT: usize = 4_000;
 
 /// One statement, or the start of a file, which is the outermost block and has no text.
 #[derive(Debug)]
@@ -32,6 +36,17 @@ impl Statement {
         heads.filter_map(|head| words(head).last().filter(|name| head.ends_with(name)))
     }
 
+    /// Returns the name of the function that it defines.
+    pub fn function_name(&self) -> Option<&str> {
+        let is_definition = matches!(self.first_word(), "def" | "function");
+        self.calls().next().filter(|_| is_definition)
+    }
+
+    /// Whether it ends the program, a function or one round of a loop.
+    fn leaves(&self) -> bool {
+        matches!(self.first_word(), "return" | "continue" | "next") || self.has_any(&["exit("])
+    }
+
     pub fn has_any(&self, markers: &[&str]) -> bool {
         markers.iter().any(|marker| self.text.contains(marker))
     }
@@ -55,13 +70,14 @@ impl Outline {
         self.0.push(Statement { text: String::new(), parent: start, scope: start, end: start + 1 });
         // The blocks that are open, each with its indentation.
         let mut open: Vec<(usize, usize)> = Vec::new();
-        for line in logical_lines(text) {
+        let code = Vec::from_iter(text.lines().map(without_comment)).join("\n");
+        for line in logical_lines(&code.replace("\\\n", " ")) {
             for (indent, text) in indented_statements(&line) {
                 let index = self.0.len();
                 open.retain(|(outer, _)| *outer < indent);
                 let parent = open.last().map_or(start, |(_, it)| *it);
                 let outer = &self.0[parent];
-                let scope = if outer.first_word() == "def" { parent } else { outer.scope };
+                let scope = if outer.function_name().is_some() { parent } else { outer.scope };
                 self.0.push(Statement { text: text.to_owned(), parent, scope, end: index + 1 });
                 for outer in open.iter().map(|(_, it)| *it).chain([start]) {
                     self.0[outer].end = index + 1;
@@ -79,24 +95,30 @@ impl Outline {
     /// Returns the statements that run instead of the block of an `if` or a `try`.
     pub fn otherwise(&self, head: usize) -> Range<usize> {
         let Statement { parent, end, .. } = self[head];
-        let rest = end..self[parent].end;
-        let is_branch = |it: &usize| matches!(self[*it].first_word(), "else" | "elif" | "except");
-        let leaves = |it: usize| {
-            self[it].parent == head && matches!(self[it].first_word(), "return" | "continue")
+        let (rest, block) = (end..self[parent].end, self.block(head));
+        let is_branch = |it: &usize| {
+            rest.contains(it) && matches!(self[*it].first_word(), "else" | "elif" | "except")
         };
-        match rest.clone().next().filter(is_branch) {
-            Some(branch) => self.block(branch),
-            None if self.block(head).any(leaves) => rest,
+        let branches = std::iter::successors(Some(end).filter(is_branch), |it| {
+            Some(self[*it].end).filter(is_branch)
+        });
+        match branches.last() {
+            Some(last) => end + 1..self[last].end,
+            None if self[block].last().is_some_and(Statement::leaves) => rest,
             None => end..end,
         }
     }
 
+    /// Returns a statement, and those in whose blocks it lies.
+    pub fn around(&self, index: usize) -> impl Iterator<Item = &Statement> {
+        let outer = |&inner: &usize| Some(self[inner].parent).filter(|parent| *parent != inner);
+        std::iter::successors(Some(index), outer).map(|it| &self[it])
+    }
+
     /// Whether a statement lies under an `if`, apart from the one that starts a script.
     pub fn is_conditional(&self, index: usize) -> bool {
-        let outer = |&inner: &usize| Some(self[inner].parent).filter(|parent| *parent != inner);
-        std::iter::successors(Some(index), outer).any(|it| {
-            matches!(self[it].first_word(), "if" | "elif" | "else")
-                && !self[it].has_any(&["__main__"])
+        self.around(index).any(|it| {
+            matches!(it.first_word(), "if" | "elif" | "else") && !it.has_any(&["__main__"])
         })
     }
 }
@@ -106,13 +128,30 @@ fn indented_statements(line: &str) -> Vec<(usize, &str)> {
     let text = line.trim_start();
     let mut indent = line.len() - text.len();
     let mut found = Vec::new();
-    let has_block = words(text).next().is_some_and(|it| BLOCK_KEYWORDS.contains(&it));
     let mut rest = text.trim_start_matches("async ");
-    if has_block && let Some((head, block)) = text.split_once(": ") {
+    if let Some((head, block)) = head_and_block(text) {
         found.push((indent, head));
         (indent, rest) = (indent + 1, block);
     }
-    let parts = rest.split(';').map(str::trim);
-    found.extend(parts.filter(|it| !it.is_empty() && !it.starts_with('#')).map(|it| (indent, it)));
+    let parts = split(rest, ";").into_iter();
+    let is_code =
+        |it: &&str| !it.is_empty() && !it.starts_with('%') && it.len() <= LONGEST_STATEMENT;
+    found.extend(parts.filter(is_code).map(|it| (indent, it)));
     found
+}
+
+/// Splits a line such as Python's `if a: b` or R's `if (a) b`.
+fn head_and_block(line: &str) -> Option<(&str, &str)> {
+    let keyword = words(line).next().filter(|it| BLOCK_KEYWORDS.contains(it))?;
+    let head = match split(line, ": ")[..] {
+        [head, _, ..] => head,
+        _ if keyword == "if" && !line.trim_end().ends_with([':', '{']) => {
+            let condition = split(line.strip_prefix("if")?.trim_start(), " ")[0];
+            let end =
+                line.find(condition).filter(|_| condition.starts_with('('))? + condition.len();
+            &line[..end]
+        }
+        _ => return None,
+    };
+    Some((head, line.strip_prefix(head)?.trim_matches([':', ' ', '{', '}'])))
 }

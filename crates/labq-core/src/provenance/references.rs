@@ -107,7 +107,8 @@ impl References {
     /// Adds the paths and the `$NAME`s of text in which a path needs no quotes.
     fn add_unquoted(&mut self, text: &str) {
         self.add_quoted(text);
-        let text = without_closing_quotes(text);
+        // What follows the output of a command, as in `$(pwd)/data`, is no whole path.
+        let text = without_closing_quotes(text).replace(")/", ")*/");
         for word in text.split(is_separator) {
             self.add_path(word);
         }
@@ -191,7 +192,7 @@ fn is_telling(pattern: &str, folder: &str) -> bool {
 }
 
 /// Writes a `*` for each text that is filled in, such as `{name}`, `$NAME` or `%d`.
-fn with_stars(mut text: &str) -> String {
+pub(super) fn with_stars(mut text: &str) -> String {
     let mut pattern = String::new();
     while let Some(at) = text.find(WILDCARDS) {
         pattern += &text[..at];
@@ -201,7 +202,13 @@ fn with_stars(mut text: &str) -> String {
         let (wildcard, rest) = text[at..].split_at(1);
         text = match wildcard {
             "{" => rest.split_once('}').map_or("", |(_, after)| after),
-            "$" | "%" => &rest[leading_name(rest).len()..],
+            "$" if rest.starts_with('(') => rest.split_once(')').map_or("", |(_, after)| after),
+            "$" => &rest[leading_name(rest).len()..],
+            "%" => {
+                let letter_on =
+                    rest.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
+                letter_on.get(1..).unwrap_or_default()
+            }
             _ => rest,
         };
     }
@@ -211,7 +218,7 @@ fn with_stars(mut text: &str) -> String {
 /// Drops each quote that closes within a path, as in `"$WORK"/a`.
 fn without_closing_quotes(text: &str) -> String {
     let join = |before: String, after: &str| {
-        let closes = before.ends_with(|last: char| last.is_alphanumeric() || last == '}');
+        let closes = before.ends_with(|last: char| last.is_alphanumeric() || ")}".contains(last));
         before + if closes { "/" } else { "\"/" } + after
     };
     let mut parts = text.split("\"/");
@@ -257,6 +264,7 @@ os.environ["PYTHONHASHSEED"] = "0"; import mylib
     fn a_command_refers_to_its_words() {
         let mut references = References::default();
         references.add_command("nnUNetv2_train --in=/data/raw/*.nii ${EPOCHS:-3} $1 > {out}/log");
+        references.add_command(r#"cd "$(dirname "$0")/.."; ls $(pwd)/data "$(pwd)"/labels"#);
         assert_eq!(joined(&references)[1..], ["/data/raw", "EPOCHS"]);
         assert!(references.uses_package("nnunetv2"));
     }

@@ -7,6 +7,7 @@
 mod calls;
 mod idioms;
 mod lexer;
+mod path_tests;
 mod steps;
 mod syntax;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use crate::UserError;
 use crate::template::{self, Token};
 pub use calls::{Call, calls};
 use lexer::Lexer;
+pub use path_tests::{PathTest, path_tests};
 pub use steps::{FailedStep, REPORT_VARIABLE, check_steps};
 
 /// A shell script whose placeholders have been replaced by references to variables.

@@ -10,11 +10,12 @@ use labq_engine::wire::{Assemble, Incoming, Reply, Request};
 use labq_slurm::variables;
 use labq_store::attempt::RunFolder;
 use labq_store::dataset::{self, Pattern};
-use labq_store::{Result, Store, files, old_state, own_files, receipts};
+use labq_store::{Result, Store, files, old_state, receipts};
 use rustix::process::Signal;
 
 use super::login::Login;
 use super::requests::*;
+use crate::cache_search::CacheSearch;
 use crate::disk_usage::DiskUsageRequest;
 use crate::machine::{self, logind};
 use crate::provision::{self, ProvisionRequest};
@@ -76,9 +77,7 @@ impl Login {
                 Ok(())
             }),
             FindState::NAME => request.reply(|FindState(writers)| old_state::find(&writers)),
-            FindOwnFiles::NAME => {
-                request.reply(|FindOwnFiles(paths)| Ok(own_files::nearest(&paths)))
-            }
+            CacheSearch::NAME => request.reply(|search: CacheSearch| Ok(search.run())),
             MoveState::NAME => {
                 request.reply(|MoveState { bin, moves }| old_state::move_all(&bin, &moves))
             }

@@ -22,6 +22,7 @@ use labq_store::receipts::{Holdings, HoldingsQuery, Receipt};
 use labq_store::transfer::AnyPath;
 use serde::{Deserialize, Serialize};
 
+use crate::cache_search::CacheSearch;
 use crate::disk_usage::{DiskUsageRequest, SpaceUsed};
 use crate::host_info::HostInfo;
 use crate::provision::ProvisionRequest;
@@ -43,7 +44,7 @@ labq_engine::requests! {
     DiskUsageRequest as "Space" => Vec<SpaceUsed>, within Unlimited;
     Move as "Move" => ();
     FindState as "FindState" => Vec<Found>;
-    FindOwnFiles as "FindOwnFiles" => Vec<OwnFile>;
+    CacheSearch as "FindCaches" => Vec<OwnFile>;
     MoveState as "MoveState" => Moved;
     Samples as "Samples" => Vec<Option<Usage>>;
     Notify as "Notify" => Vec<Delivery>;
@@ -190,10 +191,6 @@ pub struct Move(pub Vec<(AnyPath, AnyPath)>);
 /// Asks for the files that replaced runs have left in writable data.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FindState(pub Vec<Writer>);
-
-/// Asks for the user's own files at some paths, and the nearest ones below them.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct FindOwnFiles(pub Vec<PathBuf>);
 
 /// Moves the files that [`FindState`] found into a folder of the trash, or out of it.
 #[derive(Debug, Serialize, Deserialize)]

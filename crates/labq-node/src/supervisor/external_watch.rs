@@ -17,10 +17,10 @@ use labq_store::fingerprints::external::ExternalListing;
 use super::folder_parts::ChangedFolder;
 use super::possible_caches::{self, PossibleCaches};
 use super::programs::Programs;
-use super::scratch::{self, ScratchFolders, is_shared};
 use super::write_signs::{WriteSigns, options_in};
 use crate::environment::Environment;
 use crate::machine;
+use crate::scratch::{self, ScratchFolders, is_shared, names_tools};
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
@@ -290,11 +290,6 @@ fn is_scratch(written: &str, kind: ExternalKind) -> bool {
 
 fn scratch_name(path: &Path) -> String {
     format!("{SCRATCH}{}", path.display())
-}
-
-/// Whether a variable says where programs, libraries or their caches are, and not where data is.
-fn names_tools(variable: &str) -> bool {
-    ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"].contains(&variable) || variable.ends_with("_HOME")
 }
 
 /// Returns those of some paths that may be data, and that labq knows in no other way.

@@ -15,12 +15,12 @@ use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
 use labq_store::{Result, receipts};
 
+use super::Inbox;
 use super::external_watch::ExternalWatch;
 use super::preload::Forker;
-use super::{Inbox, library_caches};
 use crate::data::{DataResolver, ResolvedData};
 use crate::job_env::{JobEnv, JobPaths};
-use crate::{activation, python, subprocess};
+use crate::{activation, library_caches, python, subprocess};
 
 /// The tools whose `run` chooses an environment.
 const TOOLS: [&str; 8] = ["conda", "mamba", "micromamba", "pdm", "pipenv", "pixi", "poetry", "uv"];

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use labq_core::provenance::References;
 
-use super::scratch::{self, ScratchFolders};
 use crate::machine;
+use crate::scratch::{self, ScratchFolders};
 
 /// How far a file's time may lag behind the clock.
 const CLOCK_LAG: Duration = Duration::from_secs(2);

@@ -4,6 +4,7 @@
 //! goes to the trash on the machine that has it, and comes back when they are restored.
 
 mod caches;
+mod changed_job;
 mod clearing;
 mod history;
 mod kinds;

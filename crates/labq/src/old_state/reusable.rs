@@ -4,37 +4,36 @@
 
 use std::path::Path;
 
-use labq_core::provenance::{JobText, Reused};
+use labq_core::provenance::{FileUses, JobText, is_archive};
 
 use super::kinds::{has_harmless_name, is_named_cache};
 
 /// Whether the job may take a file for its cache.
 pub fn may_reuse(text: &JobText, inside: &Path, path: &Path) -> bool {
-    let (mentioned, Reused { files, downloads, .. }) = (text.mentioned(), text.reused());
-    let is_named_input = mentioned.finds(path) || mentioned.has_name_of(path);
-    let fits_a_made_name = files.spells_out(path) && !is_named_input;
-    if !is_likely_cache(text, inside, path) && !fits_a_made_name {
+    let (mentioned, reused) = (text.mentioned(), text.reused());
+    if !is_named_cache(inside) && !reused.has(inside, path) {
         return false;
     }
-    let has_other_use = || {
-        let uses = text.uses_of(path);
-        let is_made = files.spells_out(path) || is_in_reused_folder(text, inside, path);
-        uses.appends || (!is_made && (uses.only_reads() || uses.only_overwrites()))
+    let (is_named, uses) = (mentioned.has_name_of(path), || text.uses_of(path));
+    if reused.has_name_of(path) {
+        // Some libraries save their models as archives.
+        let may_be_model = is_archive(path) && !reused.downloads(path);
+        return (may_be_model || !has_harmless_name(inside, path)) && !uses().appends;
+    }
+    let has_other_use = if reused.has_folder_of(inside, path) {
+        is_named && uses().appends
+    } else if is_named_cache(inside) {
+        let is_plain =
+            |it: FileUses| !reused.has(inside, path) && (it.only_reads() || it.only_overwrites());
+        is_named && (uses().appends || is_plain(uses()))
+    } else {
+        // Only a name that is put together fits it.
+        is_named || (mentioned.finds(path) && !reused.surely_has(inside, path))
     };
-    !(has_harmless_name(inside, path)
-        || downloads.has_name_of(path)
-        || (mentioned.has_name_of(path) && has_other_use()))
+    !(has_other_use || has_harmless_name(inside, path) || reused.downloads(path))
 }
 
-/// Whether more than a pattern speaks for a file being a cache.
+/// Whether more than its type speaks for a file being a cache.
 pub fn is_likely_cache(text: &JobText, inside: &Path, path: &Path) -> bool {
-    text.reused().files.has_name_of(path)
-        || is_named_cache(inside)
-        || is_in_reused_folder(text, inside, path)
-}
-
-/// Looks at the folders above a file, up to the one that was searched.
-pub fn is_in_reused_folder(text: &JobText, inside: &Path, path: &Path) -> bool {
-    let mut folders = path.ancestors().skip(1).take(inside.components().count());
-    folders.any(|folder| text.reused().folders.spells_out(folder))
+    text.reused().surely_has(inside, path) || is_named_cache(inside)
 }

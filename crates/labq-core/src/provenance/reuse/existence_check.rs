@@ -3,41 +3,80 @@
 use std::ops::Range;
 
 use super::acts;
-use crate::provenance::file_uses::{ASKING_CALLS, calls_reader};
+use super::definitions::assignment;
+use super::path_values::PathValues;
+use crate::provenance::expression::{self, Call, split};
+use crate::provenance::file_uses::{calls_reader, words};
 use crate::provenance::outline::{Outline, Statement};
 
-/// The calls that ask whether a folder is there.
-const FOLDER_CHECKS: [&str; 2] = ["is_dir", "isdir"];
+/// The ends of the names of calls that ask whether a path is there.
+const ASKING_CALLS: [&str; 9] =
+    ["access", "exist", "exists", "Exists", "is_dir", "is_file", "isdir", "isfile", "ispath"];
+/// The calls that list a folder, or find the latest checkpoint in it.
+const LISTING_CALLS: [&str; 10] = [
+    "get_checkpoint_state",
+    "get_last_checkpoint",
+    "glob",
+    "iglob",
+    "iterdir",
+    "latest_checkpoint",
+    "listdir",
+    "readdir",
+    "rglob",
+    "scandir",
+];
+/// What follows an answer to turn it around.
+const NEGATING_ENDS: [&str; 6] = ["==False", "isFalse", "==FALSE", "==0", "isNone", "==[]"];
+/// How many statements after a check the `if` that uses its answer may stand.
+const FARTHEST_IF: usize = 20;
+/// The most statements of a branch that are looked at.
+const LONGEST_BRANCH: usize = 200;
 
 pub(super) struct ExistenceCheck {
     pub index: usize,
-    if_there: Range<usize>,
+    /// The templates of the paths that it asks about.
+    pub paths: Vec<String>,
+    /// Whether it lists a folder, as programs also do to find their samples.
+    pub is_listing: bool,
+    pub if_there: Range<usize>,
     pub if_missing: Range<usize>,
 }
 
 impl ExistenceCheck {
-    /// Returns the check that a statement makes, by asking or by trying to read.
-    pub fn at(outline: &Outline, index: usize) -> Option<Self> {
-        let statement = &outline[index];
+    /// Returns the check that a statement makes, by asking, by listing or by trying to read.
+    pub fn at(values: &PathValues<'_>, index: usize) -> Option<Self> {
+        let (outline, statement) = (values.outline, &values.outline[index]);
+        let is_attempt = outline[statement.parent].first_word() == "try";
         // A loop looks for a name that is still free.
-        if matches!(statement.first_word(), "assert" | "while" | "def") {
+        if matches!(statement.first_word(), "assert" | "while" | "def")
+            || !(is_attempt || statement.calls().any(|it| asks(it) || LISTING_CALLS.contains(&it)))
+        {
             return None;
         }
-        let asks =
-            |call: &&str| ASKING_CALLS.iter().chain(&FOLDER_CHECKS).any(|it| call.ends_with(it));
-        let (head, is_negated) = if let Some(call) = statement.calls().find(asks) {
-            let (before, after) = statement.text.split_once(call)?;
-            let clause = before.rsplit(" and ").next()?.rsplit(" or ").next()?;
-            (index, clause.contains("not ") || clause.contains('!') || after.contains(" False"))
-        } else if outline[statement.parent].first_word() == "try" && calls_reader(&statement.text) {
-            (statement.parent, false)
-        } else {
-            return None;
+        let calls = expression::calls(&statement.text);
+        let those = |wanted: &dyn Fn(&Call<'_>) -> bool| {
+            Some(Vec::from_iter(calls.iter().filter(|it| wanted(it)))).filter(|it| !it.is_empty())
         };
-        let (block, otherwise) = (outline.block(head), outline.otherwise(head));
-        let (if_there, if_missing) =
-            if is_negated { (otherwise, block) } else { (block, otherwise) };
-        Some(Self { index, if_there, if_missing })
+        let (asking, listing) =
+            (those(&|it| asks(it.name)), those(&|it| LISTING_CALLS.contains(&it.name)));
+        let is_listing = asking.is_none() && listing.is_some();
+        let (checking, decision) = match asking.or(listing) {
+            Some(found) => {
+                let decision = deciding_if(values, index, found[0].text);
+                (found, decision)
+            }
+            None => (those(&|it| calls_reader(it.text))?, Some((statement.parent, false))),
+        };
+        let (mut if_there, mut if_missing) = (index..index, index..index);
+        if let Some((head, is_negated)) = decision {
+            [if_there, if_missing] = [outline.block(head), outline.otherwise(head)]
+                .map(|it| it.start..it.end.min(it.start + LONGEST_BRANCH));
+            if is_negated {
+                std::mem::swap(&mut if_there, &mut if_missing);
+            }
+        }
+        let paths = checking.iter().flat_map(|call| paths_asked(values, call, index)).collect();
+        Some(Self { index, paths, is_listing, if_there, if_missing })
     }
 
     /// Whether the answer spares no work. The program only checks an input, makes a folder or
@@ -49,6 +88,75 @@ impl ExistenceCheck {
         first_work(if_there).is_some_and(|it| acts::raises(it) || acts::deletes(it))
             || first_work(if_missing)
                 .map_or(only_prepares, |it| acts::raises(it) || acts::exits(it))
+    }
+
+    /// Whether all that the path does by being there is to leave some work out.
+    pub fn only_spares_work(&self, outline: &Outline) -> bool {
+        // A program that gives the path a new value falls back on another input.
+        let is_fallback = |it: &Statement| {
+            assignment(&it.text).is_some_and(|(name, _)| outline[self.index].text.contains(name))
+        };
+        outline[self.if_there.clone()].iter().all(|it| acts::skips(it) || acts::does_no_work(it))
+            && outline[self.if_missing.clone()].iter().any(|it| acts::works(it) && !is_fallback(it))
+    }
+
+    /// Whether it lies under a flag that the command never gives.
+    pub fn is_switched_off(&self, values: &PathValues<'_>) -> bool {
+        let conditions = values.outline.around(self.index).filter_map(|it| {
+            let condition = it.text.strip_prefix("if ")?.trim_end_matches(':');
+            Some(condition).filter(|it| !it.contains(" or "))
+        });
+        let mut clauses = conditions.flat_map(|it| split(it, " and "));
+        clauses
+            .any(|it| !it.contains(' ') && values.definitions.is_flag_left_off(it, values.settings))
+    }
+}
+
+fn asks(call: &str) -> bool {
+    ASKING_CALLS.iter().any(|it| call.ends_with(it))
+}
+
+/// Returns the `if` that uses the answer of a call, and whether its block is for a missing path. The
+/// answer may reach it in a variable, or as the result of a function.
+fn deciding_if(values: &PathValues<'_>, index: usize, call: &str) -> Option<(usize, bool)> {
+    let (outline, statement) = (values.outline, &values.outline[index]);
+    let is_if = |it: &usize| matches!(outline[*it].first_word(), "if" | "elif" | "elseif");
+    let is_negated = negates(&statement.text, call);
+    if is_if(&index) {
+        return Some((index, is_negated));
+    }
+    let (head, name) = if statement.first_word() == "return" {
+        let name = outline[statement.scope].function_name()?;
+        (values.definitions.callers_of(name).iter().copied().find(is_if)?, name)
+    } else {
+        let name = words(assignment(&statement.text)?.0).last()?;
+        let following = (index + 1..outline.block(statement.scope).end).take(FARTHEST_IF);
+        (following.filter(is_if).find(|it| words(&outline[*it].text).any(|it| it == name))?, name)
+    };
+    Some((head, is_negated != negates(&outline[head].text, name)))
+}
+
+/// Whether the clause of a statement that holds an answer turns it around.
+fn negates(statement: &str, answer: &str) -> bool {
+    let Some((before, after)) = statement.split_once(answer) else { return false };
+    let joints = [" and ", " or ", "&&", "||"];
+    let before = joints.iter().fold(before, |text, it| text.rsplit(it).next().unwrap_or(text));
+    let after = joints.iter().fold(after, |text, it| text.split(it).next().unwrap_or(text));
+    let after = after.replace(' ', "");
+    let is_negated_before = words(before).any(|it| it == "not") || before.contains(['!', '~']);
+    is_negated_before != NEGATING_ENDS.iter().any(|it| after.contains(it))
+}
+
+fn paths_asked<'a>(values: &PathValues<'a>, call: &Call<'a>, index: usize) -> Vec<String> {
+    let of = |text| values.templates(text, index);
+    let is_method = !matches!(call.receiver, "" | "glob" | "tf.io.gfile" | "gfile" | "Sys");
+    match call.first_value() {
+        Some(pattern) if call.name.ends_with("glob") && is_method => {
+            let name = of(pattern).swap_remove(0);
+            of(call.receiver).iter().map(|folder| format!("{folder}/{name}")).collect()
+        }
+        Some(path) => of(path),
+        None => of(call.receiver),
     }
 }
 

@@ -1,155 +1,118 @@
 //! Finds the files that a job makes only if they are missing, judged by its text.
+//!
+//! `inside` is always a file's path from the folder that was searched.
 
 mod acts;
+mod definitions;
 mod existence_check;
+mod libraries;
 mod path_values;
+mod programs;
+mod scripts;
+mod settings;
+mod shell_variables;
+mod template;
 
-use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
-use super::file_uses::words;
-use super::outline::{Outline, Statement};
-use super::{Mentions, is_named_output};
-use existence_check::ExistenceCheck;
-use path_values::{Operand, PathValues};
+use serde::{Deserialize, Serialize};
 
-/// The tests with which a shell asks whether a path is there.
-const ASKING_TESTS: [&str; 4] = ["-e", "-f", "-r", "-s"];
+use super::outline::Outline;
+use path_values::PathValues;
+use settings::Settings;
+use template::{Ending, Endings};
 
 /// The paths that a job makes only if they are missing.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reused {
-    pub files: Mentions,
-    /// The folders that it fills only if they are missing.
-    pub folders: Mentions,
+    files: Endings,
+    folders: Endings,
     /// The files that it fetches, and does not compute.
-    pub downloads: Mentions,
+    downloads: Endings,
+    #[serde(skip)]
+    signs: Vec<Sign>,
+}
+
+/// A statement that shows a path to be made only if it is missing.
+#[derive(Debug, Clone)]
+struct Sign {
+    made: Made,
+    path: Ending,
+    statement: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Made {
+    File,
+    FileOrFolder,
+    Download,
+}
+
+impl Sign {
+    fn new(made: Made, path: Ending, statement: &str) -> Self {
+        Self { made, path, statement: statement.to_owned() }
+    }
 }
 
 impl Reused {
-    /// Reads a job's programs, and its `settings`: its command, shell scripts and settings files.
-    pub(super) fn find(outline: &Outline, settings: &[&str]) -> Self {
-        let mut reused = Self {
-            files: Mentions::of_writes(),
-            folders: Mentions::of_writes(),
-            downloads: Mentions::of_writes(),
+    /// Reads a job's programs, and its `texts`: its shell scripts, settings files and command.
+    pub(super) fn find(outline: &Outline, texts: &[&str]) -> Self {
+        let settings = Settings::read(texts);
+        let values = PathValues::new(outline, &settings);
+        let mut signs = programs::signs(&values);
+        signs.extend(libraries::signs(&values));
+        signs.extend(scripts::signs(texts, &settings.variables));
+        let paths = |kinds: &[Made]| {
+            signs.iter().filter(|it| kinds.contains(&it.made)).map(|it| it.path.clone()).collect()
         };
-        let programs = Programs::read(outline, settings);
-        for check in (0..outline.len()).filter_map(|index| ExistenceCheck::at(outline, index)) {
-            programs.add_paths_of(&check, &mut reused);
-        }
-        for text in settings {
-            add_from_shell(&mut reused.files, text);
-        }
-        reused
-    }
-}
-
-/// The programs of a job, and the paths that they write to.
-struct Programs<'a> {
-    outline: &'a Outline,
-    values: PathValues<'a>,
-    /// The statements that write or append to each path.
-    writers: HashMap<Operand<'a>, Vec<usize>>,
-}
-
-impl<'a> Programs<'a> {
-    fn read(outline: &'a Outline, settings: &[&'a str]) -> Self {
-        let values = PathValues::new(outline, settings);
-        let mut writers: HashMap<_, Vec<usize>> = HashMap::new();
-        let writes = |it: &usize| acts::writes(&outline[*it]) || acts::appends(&outline[*it]);
-        for index in (0..outline.len()).filter(writes) {
-            for used in values.uses_in(index).into_iter().filter(|it| !it.is_prefix) {
-                for spelling in spellings(&values, used.operand) {
-                    writers.entry(spelling).or_default().push(index);
-                }
-            }
-        }
-        Self { outline, values, writers }
-    }
-
-    fn add_paths_of(&self, check: &ExistenceCheck, reused: &mut Reused) {
-        let uses = self.values.uses_in(check.index);
-        let is_out_of_reach =
-            |operand| self.values.is_in_out(operand) || self.values.is_flag_left_off(operand);
-        let has_alternative = self.outline[check.index].has_any(&[" or ", "not "]);
-        if check.spares_no_work(self.outline)
-            || (!has_alternative && uses.iter().any(|it| is_out_of_reach(it.operand)))
-        {
-            return;
-        }
-        let work = Vec::from_iter(check.if_missing.clone().flat_map(|it| self.with_callees(it)));
-        let is_download = work.iter().any(|it| acts::downloads(it))
-            && !work.iter().any(|it| acts::saves_work(it));
-        let paths = uses.iter().filter(|it| !it.is_prefix).map(|it| it.operand);
-        for path in paths.filter(|path| !self.values.is_in_out(*path)) {
-            let writers = self.writers_of(path);
-            if writers.iter().any(|writer| self.leaves_nothing_to_reuse(*writer, check)) {
-                continue;
-            }
-            let is_made = check.if_missing.clone().any(|it| self.may_write_at(it, path));
-            for text in self.values.texts_of(path) {
-                if is_download {
-                    reused.downloads.add_command(text);
-                } else if is_made || !writers.is_empty() {
-                    reused.files.add_command(text);
-                }
-                // A new folder for results often gets a copy of the settings.
-                if is_made && !is_download && !is_named_output(text.as_ref()) {
-                    reused.folders.add_command(text);
-                }
-            }
+        Self {
+            files: paths(&[Made::File, Made::FileOrFolder]),
+            folders: paths(&[Made::FileOrFolder]),
+            downloads: paths(&[Made::Download]),
+            signs,
         }
     }
 
-    fn writers_of(&self, path: Operand<'a>) -> Vec<usize> {
-        let spellings = spellings(&self.values, path);
-        spellings.iter().filter_map(|it| self.writers.get(it)).flatten().copied().collect()
+    /// Whether the job may make this file, or a folder above it.
+    pub fn has(&self, inside: &Path, path: &Path) -> bool {
+        self.endings_of(inside, path).next().is_some()
     }
 
-    /// Whether a statement adds to a tally, or writes the file on the way to the check.
-    fn leaves_nothing_to_reuse(&self, writer: usize, check: &ExistenceCheck) -> bool {
-        let has_same_scope = self.outline[writer].scope == self.outline[check.index].scope;
-        acts::appends(&self.outline[writer])
-            || (has_same_scope && writer < check.index && check.if_missing.is_empty())
+    /// Whether more than its type shows that the job makes a file.
+    pub fn surely_has(&self, inside: &Path, path: &Path) -> bool {
+        self.endings_of(inside, path).any(|it| !it.is_vague())
     }
 
-    /// Whether a statement writes to a path or below it, or hands it to a function that writes.
-    fn may_write_at(&self, index: usize, path: Operand<'a>) -> bool {
-        self.values.uses_in(index).iter().any(|it| it.operand == path)
-            && self.with_callees(index).any(acts::writes)
+    /// Whether the job makes a file of exactly this name.
+    pub fn has_name_of(&self, path: &Path) -> bool {
+        self.files.matching(path).any(|it| !it.name.contains('*'))
     }
 
-    /// Returns a statement, and those of the functions that it calls.
-    fn with_callees(&self, index: usize) -> impl Iterator<Item = &Statement> {
-        let called = self.values.blocks_called_by(index).flat_map(|block| &self.outline[block]);
-        called.chain([&self.outline[index]])
+    /// Whether the job fetches this file if it is missing.
+    pub fn downloads(&self, path: &Path) -> bool {
+        self.downloads.has(path)
     }
-}
 
-/// Returns an operand and, for a variable, the whole path that it is set to.
-fn spellings<'a>(values: &PathValues<'a>, operand: Operand<'a>) -> Vec<Operand<'a>> {
-    let set_to = match operand {
-        Operand::Variable(assignment) => values.uses_in(assignment).pop().map(|it| it.operand),
-        _ => None,
-    };
-    let is_whole_path = |it: &Operand<'_>| matches!(it, Operand::Text(text) if text.contains('/'));
-    set_to.filter(is_whole_path).into_iter().chain([operand]).collect()
-}
+    /// Returns a statement that shows the job to make this file.
+    pub fn statement_on(&self, inside: &Path, path: &Path) -> Option<&str> {
+        let ending = self.endings_of(inside, path).min_by_key(|it| (it.is_vague(), *it))?;
+        let sign = self.signs.iter().find(|it| it.made != Made::Download && it.path == *ending);
+        sign.map(|it| it.statement.as_str())
+    }
 
-fn add_from_shell(mentions: &mut Mentions, text: &str) {
-    let plain = text.replace(['"', '\''], "").replace(';', " ");
-    let all = Vec::from_iter(plain.split_whitespace());
-    let asked = all.windows(2).filter(|pair| ASKING_TESTS.contains(&pair[0])).map(|pair| pair[1]);
-    let written = plain.split('>').skip(1).filter_map(|rest| rest.split_whitespace().next());
-    for path in BTreeSet::from_iter(asked).intersection(&written.collect()) {
-        let variable = path.strip_prefix('$').map(|name| name.trim_matches(['{', '}']));
-        match variable.filter(|name| words(name).eq([*name])) {
-            Some(name) => {
-                let set = all.iter().filter_map(|word| word.split_once('='));
-                set.filter(|(own, _)| *own == name).for_each(|(_, it)| mentions.add_command(it));
-            }
-            None => mentions.add_command(path),
-        }
+    /// Whether the job fills a folder above this file.
+    pub fn has_folder_of(&self, inside: &Path, path: &Path) -> bool {
+        self.folders_of(inside, path).next().is_some()
+    }
+
+    fn endings_of(&self, inside: &Path, path: &Path) -> impl Iterator<Item = &Ending> {
+        self.files.matching(path).chain(self.folders_of(inside, path))
+    }
+
+    /// Looks at the folders above a file, up to the one that was searched.
+    fn folders_of(&self, inside: &Path, path: &Path) -> impl Iterator<Item = &Ending> {
+        let folders = path.ancestors().skip(1).take(inside.components().count());
+        folders.flat_map(|it| self.folders.matching(it))
     }
 }
 

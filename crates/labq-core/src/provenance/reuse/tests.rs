@@ -7,8 +7,9 @@ const SETTINGS: [&str; 3] = [
     "data:\n  features: data/f.npy\n  out: out",
     "F=\"data/f.sh\"; [ -s \"$F\" ] || make >\"$F\"; [ -f data/train.csv ] || exit; sort > data/f.npy",
 ];
-const PATHS: [&str; 6] = [
+const PATHS: [&str; 7] = [
     "data/train.csv",
+    "data/train.csv.pkl",
     "data/train.pkl",
     "data/f.npy",
     "data/f_3.npz",
@@ -22,8 +23,8 @@ fn find(programs: &[&str]) -> Reused {
     Reused::find(&outline, &SETTINGS)
 }
 
-fn among(mentions: &Mentions) -> Vec<&'static str> {
-    PATHS.into_iter().filter(|path| mentions.spells_out(Path::new(path))).collect()
+fn among(endings: &Endings) -> Vec<&'static str> {
+    PATHS.into_iter().filter(|path| endings.has(Path::new(path))).collect()
 }
 
 #[test]
@@ -32,10 +33,10 @@ fn a_name_that_is_put_together() {
                   if kept.exists():\n  x = load(kept)\nelse:\n  dump(read(src), kept)";
     assert_eq!(among(&find(&[beside]).files), ["data/train.pkl"]);
     let added = "src = 'data/train.csv'\nif not isfile(src + '.pkl'): dump(x, src + '.pkl')";
-    assert_eq!(among(&find(&[added]).files), ["data/train.pkl"]);
+    assert_eq!(among(&find(&[added]).files), ["data/train.csv.pkl"]);
     let tried = "p = f'data/f_{n}.npz'\ntry:\n\n  x = np.load(p)\nexcept OSError:\n  np.savez(p)";
     assert_eq!(among(&find(&[tried]).files), ["data/f_3.npz"]);
-    assert!(find(&[]).files.spells_out(Path::new("data/f.sh")));
+    assert!(find(&[]).files.has(Path::new("data/f.sh")));
 }
 
 #[test]
@@ -91,9 +92,89 @@ fn inputs_outputs_and_downloads_are_not_reused() {
         "while exists(f'f_{i}.npz'):\n  i += 1\nsave(f'f_{i}.npz')",
         "def log(p):\n  if not exists(p): open(p, 'w')\n  open(p, 'a')\nlog('data/train.csv')",
         "p = 'data/train.csv'\nif exists(p):\n  t = pd.concat([pd.read_csv(p), t])\nt.to_csv(p)",
+        "p = 'data/f.npy'\nif not exists(p):\n  p = other()\nload(p)",
+        "for p in ['data/f.npy']:\n  if not exists(p):\n    note(p)\n    continue\n  load(p)",
+        "if exists('data/f.npy'):\n  load('data/f.npy')\nelse:\n  x = zeros(3)",
+        "if not exists('data/f.npy'):\n  ZipFile('f.zip').extractall()",
+        "if not exists('out/train.csv'):\n  t.to_csv('out/train.csv')",
+        "from_pretrained(name, cache_dir='data/tokens')",
         "def é(é, (:\n  if é.é.exists(é[', ): é.save(é",
     ] {
         let Reused { files, folders, .. } = find(&[program]);
         assert!(among(&files).is_empty() && among(&folders).is_empty(), "{program}");
+    }
+}
+
+/// Returns the paths that a shell script makes, as files or through a folder.
+fn made_by_script(script: &str) -> Vec<&'static str> {
+    let reused = Reused::find(&Outline::default(), &[script, "sh run.sh data/f.npy"]);
+    PATHS.into_iter().filter(|it| reused.has(it.as_ref(), it.as_ref())).collect()
+}
+
+#[test]
+fn any_work_that_waits_for_a_missing_path_makes_it() {
+    for program in [
+        "if not exists('data/f.npy'):\n  subprocess.run(['python', 'prepare.py'])",
+        "if not exists('data/f.npy'):\n  library.train(prefix='data/f')",
+        "if exists('data/f.npy'):\n  x = load()\nelse:\n  x = library.build(to='data/f.npy')",
+        "for n in ['f']:\n  if isfile(f'data/{n}.npy'):\n    print(n)\n    continue\n  work(n)",
+        "ready = exists('data/f.npy')  # or not\nif not ready:\n  prepare()",
+        "def ready():\n  return exists('data/f.npy')\nif not ready():\n  prepare()",
+        "def place(n):\n  return join('data', n + '.npy')\nif not exists(place('f')): prepare()",
+        "if len(glob('data/*.npy')) == 0:\n  prepare()",
+        "add_argument('to')\nif not exists(args.to): prepare()",
+        "p <- file.path('data', sprintf('%.2f.npy', n))\nif (!file.exists(p)) source('prepare.R')",
+        "if ~exist('data/f.npy', 'file')\n  prepare()\nend",
+        "@cache_results('data/f.npy')\ndef read():\n  pass",
+    ] {
+        let mut outline = Outline::default();
+        outline.add_program(program);
+        let reused = Reused::find(&outline, &["python a.py --lr 1 data/f.npy"]);
+        let found = among(&reused.files);
+        assert!(found.contains(&"data/f.npy") && !found.contains(&"data/train.csv"), "{program}");
+    }
+}
+
+#[test]
+fn a_folder_of_checkpoints_or_of_a_librarys_work() {
+    for program in [
+        "Arguments(output_dir='data/tokens')\ntrain(resume_from_checkpoint=True)",
+        "d = 'data/tokens'\nlast = get_last_checkpoint(d)\nsave(x, join(d, f'{n}.pt'))",
+        "PersistentDataset(files, cache_dir=Path('data') / 'tokens')",
+        "memory = joblib.Memory('data/tokens')",
+    ] {
+        assert_eq!(among(&find(&[program]).folders), ["data/tokens"], "{program}");
+    }
+}
+
+#[test]
+fn a_script_makes_what_it_works_for() {
+    for script in [
+        "[ -f data/f.npy ] || python prepare.py",
+        "if [ ! -s \"$1\" ]; then\n  python prepare.py\nfi",
+        "D=${D:-data}; N=f\n[[ -e $D/$N.npy ]] && exit 0\nprepare",
+        "if test -f {data.x}/f.npy; then use; else make {data.x}/f.npy; fi",
+        "[ -f data/f.npy ] && R=\"--resume data/f.npy\"; train $R",
+        "all:\n\t[ -f data/f.npy ] || prepare\n\techo it's done",
+    ] {
+        assert_eq!(made_by_script(script), ["data/f.npy"], "{script}");
+    }
+    assert_eq!(made_by_script("[ -d data/tokens ] || prepare"), ["data/tokens"]);
+}
+
+#[test]
+fn a_script_makes_no_input_download_or_tally() {
+    for script in [
+        "[ -f data/f.npy ] || { echo missing >&2; exit 1; }; train",
+        "[ -f data/f.npy ] || (wget $URL; unzip f.zip)",
+        "[ -f data/f.npy ] || sh scripts/download.sh",
+        "[ -d data/tokens ] || mkdir data/tokens",
+        "[ -f data/f.npy ] && rm data/f.npy; make",
+        "if [ -f data/f.npy ]; then evaluate; else train; fi",
+        "[ -f data/f.npy ] || F=other.npy",
+        "[ -f data/train.csv ] || echo a,b > data/train.csv; echo 1,2 >> data/train.csv",
+        "[ -f {out}/f.npy ] || prepare; [ -f $LABQ_OUT/f.npy ] || prepare",
+    ] {
+        assert!(made_by_script(script).is_empty(), "{script}");
     }
 }

@@ -41,21 +41,34 @@ const COMPUTED_BY_DATASETS: [&str; 3] =
 /// Returns patterns for the caches of the `installed` packages that a job uses. Each package is
 /// given as `name==version`.
 pub fn patterns(installed: &[String], job: &References, environment: &Environment) -> Vec<PathBuf> {
-    let variable = |name| environment.get(name).map(|it| machine::expand(&it.to_string_lossy()));
-    let cache_home = variable("XDG_CACHE_HOME").unwrap_or_else(|| machine::expand("~/.cache"));
-    let temporary = variable("TMPDIR").unwrap_or_else(|| "/tmp".into());
+    let temporary = folder_in("TMPDIR", environment).unwrap_or_else(|| "/tmp".into());
     let names = installed.iter().filter_map(|package| package.split(['=', ' ']).next());
     let names = names.filter(|name| job.uses_package(name));
     let mut patterns = Vec::new();
     for name in names.map(|name| name.to_lowercase().replace('-', "_")) {
         if name == "datasets" {
-            let home = variable("HF_HOME").unwrap_or_else(|| cache_home.join("huggingface"));
-            let folder = variable("HF_DATASETS_CACHE").unwrap_or_else(|| home.join("datasets"));
-            patterns.extend(COMPUTED_BY_DATASETS.map(|it| folder.join(it)));
+            patterns.extend(computed_by_datasets(environment));
         } else if !HARMLESS.contains(&name.as_str()) {
             let hidden = machine::expand(&format!("~/.{name}"));
-            patterns.extend([cache_home.join(&name), temporary.join(&name), hidden]);
+            patterns.extend([cache_home(environment).join(&name), temporary.join(&name), hidden]);
         }
     }
     patterns
+}
+
+/// Returns patterns for the files that Hugging Face's `datasets` has computed.
+pub fn computed_by_datasets(environment: &Environment) -> [PathBuf; 3] {
+    let home = folder_in("HF_HOME", environment);
+    let home = home.unwrap_or_else(|| cache_home(environment).join("huggingface"));
+    let folder =
+        folder_in("HF_DATASETS_CACHE", environment).unwrap_or_else(|| home.join("datasets"));
+    COMPUTED_BY_DATASETS.map(|it| folder.join(it))
+}
+
+fn cache_home(environment: &Environment) -> PathBuf {
+    folder_in("XDG_CACHE_HOME", environment).unwrap_or_else(|| machine::expand("~/.cache"))
+}
+
+fn folder_in(variable: &str, environment: &Environment) -> Option<PathBuf> {
+    environment.get(variable).map(|it| machine::expand(&it.to_string_lossy()))
 }

@@ -108,6 +108,11 @@ pub fn is_shared(written: &str) -> bool {
     is_everyones || (is_system && !is_temporary(path))
 }
 
+/// Whether a variable says where programs, libraries or their caches are, and not where data is.
+pub fn names_tools(variable: &str) -> bool {
+    ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"].contains(&variable) || variable.ends_with("_HOME")
+}
+
 fn is_temporary(path: &Path) -> bool {
     TEMPORARY_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }

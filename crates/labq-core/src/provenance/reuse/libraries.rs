@@ -1,0 +1,116 @@
+//! Finds the paths at which a program has a library keep its work, and look for it again.
+
+use super::path_values::PathValues;
+use super::template::Ending;
+use super::{Made, Sign, acts};
+use crate::provenance::expression::{self, Argument, Call};
+use crate::provenance::is_cache;
+use crate::provenance::outline::Statement;
+
+/// The calls that keep work at the path that they get first, besides those with `cache` in their name.
+const KEEPING_CALLS: [&str; 3] = ["Memory", "PersistentDict", "produce_or_load"];
+/// The keywords for such a path, each with what must stand in the same statement.
+const KEEPING_KEYWORDS: [(&str, &str); 2] = [("storage", "load_if_exists"), ("file", "brm(")];
+
+/// The keywords and options for the folder in which a trainer saves its checkpoints.
+const CHECKPOINT_KEYWORDS: [&str; 5] =
+    ["checkpoint_dir", "default_root_dir", "dirpath", "model_dir", "output_dir"];
+/// What tells a trainer to go on from the latest checkpoint in that folder.
+const RESUMING_MARKERS: [&str; 6] = [
+    ".latest_checkpoint)",
+    "restore_or_initialize(",
+    "resume_from_checkpoint=True",
+    "ckpt_path=\"last\"",
+    "ckpt_path='last'",
+    "Estimator(",
+];
+
+/// The paths that libraries choose by themselves, each after the code that makes them do so.
+const FIXED_PATHS: [(&str, &str); 4] = [
+    // PyTorch Geometric processes a data set only once.
+    ("def processed_file_names(", "processed/*.pt"),
+    ("pre_transform=", "processed/*.pt"),
+    ("pre_filter=", "processed/*.pt"),
+    // This is the `datasets` of Hugging Face.
+    (".from_generator(", "generator-*.arrow"),
+];
+
+pub(super) fn signs(values: &PathValues<'_>) -> Vec<Sign> {
+    let mut signs = Vec::new();
+    let resuming = values.outline.iter().find(|it| it.has_any(&RESUMING_MARKERS));
+    if let Some(statement) = resuming {
+        let folders = checkpoint_folders(values);
+        signs.extend(folders.map(|it| Sign::new(Made::FileOrFolder, it, &statement.text)));
+    }
+    for (index, statement) in values.outline.iter().enumerate() {
+        let fixed = FIXED_PATHS.iter().filter(|(code, _)| statement.text.contains(code));
+        let kept = kept_paths(statement).into_iter().flat_map(|it| values.templates(it, index));
+        let mut templates = Vec::from_iter(kept.chain(fixed.map(|(_, path)| (*path).to_owned())));
+        if statement.function_name() == Some("processed_file_names") {
+            let names = values.results_of("processed_file_names");
+            templates.extend(names.iter().map(|name| format!("processed/{name}")));
+        }
+        // The library may add an extension.
+        let with_extension =
+            templates.iter().filter(|it| it.contains('/')).map(|it| format!("{it}.*"));
+        templates.extend(Vec::from_iter(with_extension));
+        let paths = templates.iter().filter_map(|it| Ending::of(it));
+        signs.extend(paths.map(|it| Sign::new(Made::FileOrFolder, it, &statement.text)));
+    }
+    signs
+}
+
+/// Returns the expressions for the paths at which a statement has work kept.
+fn kept_paths(statement: &Statement) -> Vec<&str> {
+    let may_keep = statement.has_any(&["cache", "Cache"])
+        || statement.has_any(&KEEPING_CALLS)
+        || KEEPING_KEYWORDS.iter().any(|(_, marker)| statement.text.contains(marker));
+    // What such a call keeps is a download.
+    let loads =
+        || acts::fetches(statement) || statement.has_any(&["pretrained", "load_dataset", ".load("]);
+    if !may_keep
+        || loads()
+        || statement.first_word() == "def"
+        || statement.has_any(&["refresh=True"])
+    {
+        return Vec::new();
+    }
+    let is_kept = |call: &Call<'_>, position: usize, argument: &Argument<'_>| {
+        let keyword = argument.keyword.unwrap_or_default();
+        let is_keeping_call = KEEPING_CALLS.contains(&call.name) || is_cache(call.name.as_ref());
+        let has_marker =
+            |(own, marker): &(&str, &str)| *own == keyword && call.text.contains(marker);
+        (is_cache(keyword.as_ref()) && names_path(keyword))
+            || KEEPING_KEYWORDS.iter().any(has_marker)
+            || (position == 0 && is_keeping_call && expression::string(argument.value).is_some())
+            || (position == 0 && KEEPING_CALLS.contains(&call.name))
+    };
+    let mut kept = Vec::new();
+    for call in expression::calls(&statement.text) {
+        let arguments = call.arguments().into_iter().enumerate();
+        kept.extend(arguments.filter(|(at, it)| is_kept(&call, *at, it)).map(|(_, it)| it.value));
+    }
+    kept
+}
+
+fn names_path(keyword: &str) -> bool {
+    ["dir", "file", "folder", "fp", "path", "root"].iter().any(|it| keyword.contains(it))
+}
+
+/// Returns the folders in which the job has a trainer save checkpoints.
+pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> impl Iterator<Item = Ending> {
+    let mut templates = Vec::from_iter(values.settings.named("output_dir"));
+    let may_name_one =
+        |it: &Statement| it.has_any(&CHECKPOINT_KEYWORDS) || it.has_any(&["CheckpointManager("]);
+    for (index, statement) in values.outline.iter().enumerate().filter(|(_, it)| may_name_one(it)) {
+        for call in expression::calls(&statement.text) {
+            let is_folder = |(position, it): &(usize, Argument<'_>)| {
+                it.keyword.is_some_and(|it| CHECKPOINT_KEYWORDS.contains(&it))
+                    || (call.name == "CheckpointManager" && *position == 1)
+            };
+            let folders = call.arguments().into_iter().enumerate().filter(is_folder);
+            templates.extend(folders.flat_map(|(_, it)| values.templates(it.value, index)));
+        }
+    }
+    templates.into_iter().filter_map(|it| Ending::of(&it))
+}
