@@ -18,7 +18,7 @@ pub fn may_reuse(text: &JobText, inside: &Path, path: &Path) -> bool {
     if reused.has_name_of(path) {
         // Some libraries save their models as archives.
         let may_be_model = is_archive(path) && !reused.downloads(path);
-        return (may_be_model || !has_harmless_name(inside, path)) && !uses().appends;
+        return may_be_model || !has_harmless_name(inside, path);
     }
     let has_other_use = if reused.has_folder_of(inside, path) {
         is_named && uses().appends

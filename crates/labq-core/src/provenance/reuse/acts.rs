@@ -13,7 +13,7 @@ const NO_WORK_CALLS: &str = "
     printf println sleep touch warn warning";
 /// The signs that a statement fetches, unpacks or copies what exists elsewhere.
 const FETCHING_MARKERS: &str = "
-    download Download url URL requests.get wget curl http fetch git+clone extractall .extract( unzip
+    download Download url URL requests.get wget curl http fetch .retrieve( git+clone extractall .extract( unzip
     untar ZipFile tarfile unpack_archive shutil.copy symlink";
 /// The parts of the names of calls that save what the program has worked out.
 const SAVING_CALLS: [&str; 3] = ["dump", "save", "to_"];
@@ -47,6 +47,7 @@ pub(super) fn appends(statement: &Statement) -> bool {
 pub(super) fn fetches(statement: &Statement) -> bool {
     FETCHING_MARKERS.split_whitespace().any(|it| statement.text.contains(&it.replace('+', " ")))
         && !does_no_work(statement)
+        && !raises(statement)
 }
 
 pub(super) fn saves_work(statement: &Statement) -> bool {
@@ -67,7 +68,7 @@ pub(super) fn works(statement: &Statement) -> bool {
 
 /// Whether a statement leaves a loop's round, a function or the program, with nothing in hand.
 pub(super) fn skips(statement: &Statement) -> bool {
-    let bare = ["continue", "next", "return", "return None", "return True"];
+    let bare = ["continue", "next", "return", "return 0", "return None", "return True"];
     bare.contains(&statement.text.as_str()) || exits(statement)
 }
 

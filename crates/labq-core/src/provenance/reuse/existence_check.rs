@@ -75,7 +75,11 @@ impl ExistenceCheck {
                 std::mem::swap(&mut if_there, &mut if_missing);
             }
         }
-        let paths = checking.iter().flat_map(|call| paths_asked(values, call, index)).collect();
+        let mut paths =
+            Vec::from_iter(checking.iter().flat_map(|it| paths_asked(values, it, index)));
+        if decision.is_some_and(|(head, _)| head == statement.parent) {
+            paths.extend(checking.iter().flat_map(|it| paths_read_by(values, it.name)));
+        }
         Some(Self { index, paths, is_listing, if_there, if_missing })
     }
 
@@ -96,8 +100,12 @@ impl ExistenceCheck {
         let is_fallback = |it: &Statement| {
             assignment(&it.text).is_some_and(|(name, _)| outline[self.index].text.contains(name))
         };
-        outline[self.if_there.clone()].iter().all(|it| acts::skips(it) || acts::does_no_work(it))
-            && outline[self.if_missing.clone()].iter().any(|it| acts::works(it) && !is_fallback(it))
+        let (if_there, if_missing) =
+            (&outline[self.if_there.clone()], &outline[self.if_missing.clone()]);
+        let gives_up = if_there.is_empty() && if_missing.last().is_some_and(acts::skips);
+        if_there.iter().all(|it| acts::skips(it) || acts::does_no_work(it))
+            && if_missing.iter().any(|it| acts::works(it) && !is_fallback(it))
+            && !gives_up
     }
 
     /// Whether it lies under a flag that the command never gives.
@@ -158,6 +166,18 @@ fn paths_asked<'a>(values: &PathValues<'a>, call: &Call<'a>, index: usize) -> Ve
         Some(path) => of(path),
         None => of(call.receiver),
     }
+}
+
+/// Returns the paths that one of the programs' own functions reads.
+fn paths_read_by(values: &PathValues<'_>, function: &str) -> Vec<String> {
+    let blocks = values.definitions.blocks_of(values.outline, function);
+    let mut paths = Vec::new();
+    for index in blocks.into_iter().flatten().take(LONGEST_BRANCH) {
+        let calls = expression::calls(&values.outline[index].text);
+        let readers = calls.iter().filter(|it| calls_reader(it.text));
+        paths.extend(readers.flat_map(|it| paths_asked(values, it, index)));
+    }
+    paths
 }
 
 fn first_work(block: &[Statement]) -> Option<&Statement> {

@@ -5,6 +5,7 @@
 mod acts;
 mod definitions;
 mod existence_check;
+mod format_string;
 mod libraries;
 mod path_values;
 mod programs;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::definitions::{Definitions, Source};
+use super::format_string::{self, Piece};
 use super::settings::Settings;
 use super::template::{OUT, UNKNOWN, template_of};
 use crate::provenance::expression::{self, Call, is_name, split, string};
@@ -12,6 +13,8 @@ use crate::provenance::outline::Outline;
 const MOST_STEPS: usize = 100;
 /// The most templates that are kept for one expression.
 const MOST_TEMPLATES: usize = 12;
+/// The most templates of one format string that have all known values filled in.
+const MOST_EXACT: usize = 3;
 /// A longer text is no path.
 const LONGEST_PATH: usize = 400;
 
@@ -22,7 +25,7 @@ const JOINING_CALLS: [&str; 8] =
 const GLUING_CALLS: [&str; 3] = ["paste0", "strcat", "string"];
 /// The calls that stand for the path of their first argument, or else of their receiver.
 const PASSING_CALLS: &str = "
-    abspath absolute as_posix expanduser expandvars fspath normpath open realpath resolve rstrip sprintf
+    abspath absolute as_posix expanduser expandvars fspath normpath open realpath resolve rstrip
     str to_absolute_path";
 
 /// Evaluates the expressions of a job's programs.
@@ -81,10 +84,11 @@ impl<'a> PathValues<'a> {
         } else if let Some(all) = parts("+") {
             self.joined(&all, "", index)
         } else if let Some(all) = parts("%") {
-            self.evaluate(Source { text: all[0], index })
+            let values = all[1].strip_prefix('(').and_then(|it| it.strip_suffix(')'));
+            self.printed(&[&all[..1], &split(values.unwrap_or(all[1]), ",")].concat(), index)
         } else if let Some(inner) = string(text) {
             if text.starts_with('f') {
-                self.filled_in(inner, index)
+                self.filled_in(&format_string::with_expressions(inner), index)
             } else {
                 vec![template_of(inner)]
             }
@@ -145,7 +149,13 @@ impl<'a> PathValues<'a> {
                 self.joined(&[&[call.receiver], &values[..]].concat(), "/", index)
             }
             ("join", _) if string(call.receiver).is_some() => Vec::new(),
-            ("format", _) => of(call.receiver),
+            ("format", _) => match string(call.receiver) {
+                Some(text) => {
+                    self.filled_in(&format_string::with_arguments(text, &call.arguments()), index)
+                }
+                None => of(call.receiver),
+            },
+            ("sprintf", _) => self.printed(&values, index),
             ("with_suffix", &[suffix]) => {
                 let stem = |path: String| {
                     std::path::Path::new(&path).with_extension("").display().to_string()
@@ -186,22 +196,29 @@ impl<'a> PathValues<'a> {
         self.any_of(blocks.into_iter().flat_map(|it| it.take(MOST_STEPS)).filter_map(returned))
     }
 
-    /// Fills in the braces of a format string. A sweep may give any value to a part of a name.
-    fn filled_in(&self, text: &'a str, index: usize) -> Vec<String> {
-        let mut templates = vec![String::new()];
-        for piece in text.rsplit('{') {
-            let (mut values, fixed) = match piece.split_once('}') {
-                Some((text, fixed)) => (self.evaluate(Source { text, index }), fixed),
-                None => (vec![String::new()], piece),
-            };
-            let is_word =
-                |value: &String| !value.is_empty() && !value.contains(['/', '.', '*', '<']);
-            if !fixed.starts_with('/') && values.iter().all(is_word) {
-                values.insert(0, UNKNOWN.to_owned());
-            }
-            templates = product(&values, &template_of(fixed), &templates);
+    /// Takes the arguments that `printf` would.
+    fn printed(&self, arguments: &[&'a str], index: usize) -> Vec<String> {
+        let Some((&text, values)) = arguments.split_first() else { return Vec::new() };
+        match string(text) {
+            Some(text) => self.filled_in(&format_string::with_percents(text, values), index),
+            None => self.evaluate(Source { text, index }),
         }
-        templates
+    }
+
+    /// Fills in a format string. A sweep may give any value to a part of a name.
+    fn filled_in(&self, pieces: &[Piece<'a>], index: usize) -> Vec<String> {
+        let is_word = |value: &String| !value.is_empty() && !value.contains(['/', '.', '*', '<']);
+        let (mut loose, mut exact) = (vec![String::new()], vec![String::new()]);
+        for Piece { value, then } in pieces.iter().rev() {
+            let values = value
+                .map_or_else(|| vec![String::new()], |text| self.evaluate(Source { text, index }));
+            let is_in_name = !then.starts_with('/') && values.iter().all(is_word);
+            let (then, unknown) = (template_of(then), [UNKNOWN.to_owned()]);
+            loose = product(if is_in_name { &unknown } else { &values }, &then, &loose);
+            exact = product(&values, &then, &exact);
+        }
+        loose.extend(exact.into_iter().take(MOST_EXACT));
+        loose
     }
 
     /// Goes from the end, which says the most about a path, in case the steps run out.

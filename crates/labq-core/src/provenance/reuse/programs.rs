@@ -10,6 +10,7 @@ use super::path_values::PathValues;
 use super::template::Ending;
 use super::{Made, Sign, acts, libraries};
 use crate::authorship::words;
+use crate::provenance::file_uses::calls_reader;
 use crate::provenance::outline::Statement;
 use crate::provenance::{expression, is_document, is_model, is_named_output};
 
@@ -74,10 +75,13 @@ impl Programs<'_> {
     ) -> bool {
         let outline = self.values.outline;
         let has_same_scope = outline[writer].scope == outline[check.index].scope;
-        let is_table = is_document(path.name.as_ref());
-        (acts::appends(&outline[writer]) && (is_table || !is_model(path.name.as_ref())))
-            || (is_table && check.if_there.contains(&writer))
-            || (has_same_scope && writer < check.index && check.if_missing.is_empty())
+        let (if_there, if_missing) =
+            (&outline[check.if_there.clone()], &outline[check.if_missing.clone()]);
+        // A program that reads its rows before it adds to them leaves out those that it has.
+        let reads_first = if_there.iter().any(|it| calls_reader(&it.text) && !acts::appends(it));
+        (acts::appends(&outline[writer]) && !reads_first)
+            || (is_document(path.name.as_ref()) && check.if_there.contains(&writer))
+            || (has_same_scope && writer < check.index && if_missing.iter().all(acts::does_no_work))
     }
 
     /// Whether the work that is done for want of a path must be there to make it.
@@ -97,20 +101,23 @@ impl Programs<'_> {
             self.paths_in(index).iter().any(|it| it.is_like(path) || it.folder == path.name)
         };
         let gives_up = if_missing.last().is_some_and(acts::skips);
-        let mut calls = check.if_missing.clone().filter(|it| acts::works(&outline[*it]));
-        !gives_up && (check.only_spares_work(outline) || calls.any(is_for_path))
+        let may_write =
+            |it: &usize| acts::works(&outline[*it]) && !calls_reader(&outline[*it].text);
+        let mut calls = check.if_missing.clone().filter(may_write);
+        check.only_spares_work(outline) || (!gives_up && calls.any(is_for_path))
     }
 
     /// Whether the check looks for a checkpoint in a folder that the job saves to.
     fn is_own_checkpoint(&self, check: &ExistenceCheck, path: &Ending) -> bool {
-        let statement = &self.values.outline[check.index];
-        let function = self.values.outline[statement.scope].function_name().unwrap_or_default();
         let speaks_of_one =
             |text: &str| words(text).iter().any(|it| CHECKPOINT_WORDS.contains(&it.as_str()));
         let name = Path::new(&path.name);
         let folders = &self.writes().folders;
         let is_folder = name.extension().is_none() && !path.name.contains('*');
-        (is_model(name) || [&path.name, function, &statement.text].into_iter().any(speaks_of_one))
+        let mut around = self.values.outline.around(check.index);
+        (is_model(name)
+            || speaks_of_one(&path.name)
+            || around.any(|it| speaks_of_one(it.function_name().unwrap_or(&it.text))))
             && folders.contains(if is_folder { &path.name } else { &path.folder })
             && !is_document(name)
     }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::provenance::is_document;
 use crate::provenance::references::with_stars;
+use crate::provenance::{is_document, is_named_output};
 
 /// A part of a path of which nothing is known.
 pub(super) const UNKNOWN: &str = "*";
@@ -35,7 +35,8 @@ impl Ending {
         let mut parts = parts.map(|it| if matches!(it, ".." | "~") { UNKNOWN } else { it });
         let (name, folder) = (parts.next()?, parts.next().unwrap_or(UNKNOWN));
         let ending = Self { folder: with_stars(folder), name: with_stars(name) };
-        Some(ending).filter(|it| !template.contains(OUT) && has_letters(&it.name))
+        let is_known = has_letters(&ending.name) || is_named_output(ending.folder.as_ref());
+        Some(ending).filter(|_| is_known && !template.contains(OUT))
     }
 
     /// Whether only the file's type is known, as in `{name}.npy`.

@@ -125,6 +125,10 @@ fn any_work_that_waits_for_a_missing_path_makes_it() {
         "add_argument('to')\nif not exists(args.to): prepare()",
         "p <- file.path('data', sprintf('%.2f.npy', n))\nif (!file.exists(p)) source('prepare.R')",
         "if ~exist('data/f.npy', 'file')\n  prepare()\nend",
+        "p = '{0}/{name}.npy'.format('data', name=n)\nif not exists(p): prepare()",
+        "p = '%s/%03d.npy' % ('data', n)\nif not exists(p): prepare()",
+        "def load(p='data/f.npy'): open(p)\ntry: load()\nexcept: x = 1\nsave(x, 'data/f.npy')",
+        "p = 'data/f.npy'\nif exists(p):\n  done = read(p)\nopen(p, 'a').write(row)",
         "@cache_results('data/f.npy')\ndef read():\n  pass",
     ] {
         let mut outline = Outline::default();
