@@ -1,6 +1,6 @@
 //! Works out the paths that an expression of a program may stand for.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use super::definitions::{Definitions, Source};
 use super::format_string::{self, Piece};
@@ -34,6 +34,8 @@ pub(super) struct PathValues<'a> {
     pub definitions: Definitions<'a>,
     pub settings: &'a Settings<'a>,
     steps_left: Cell<usize>,
+    /// The settings that are being evaluated. In `self.root = args.root`, one leads to itself.
+    open_settings: RefCell<Vec<String>>,
 }
 
 impl<'a> PathValues<'a> {
@@ -43,6 +45,7 @@ impl<'a> PathValues<'a> {
             definitions: Definitions::read(outline),
             settings,
             steps_left: Cell::new(0),
+            open_settings: RefCell::default(),
         }
     }
 
@@ -129,14 +132,19 @@ impl<'a> PathValues<'a> {
 
     /// Returns the values of an attribute, a key, an option or a variable of the environment.
     fn setting(&self, name: &str) -> Vec<String> {
+        if name == "LABQ_OUT" {
+            return vec![OUT.to_owned()];
+        } else if self.open_settings.borrow().iter().any(|it| it == name) {
+            return Vec::new();
+        }
         let mut given = self.settings.named(name);
         let position = self.definitions.position_of(name);
         given.extend(position.into_iter().flat_map(|it| self.settings.positional(it)));
-        if name == "LABQ_OUT" {
-            return vec![OUT.to_owned()];
-        } else if !given.iter().any(|it| it.starts_with(OUT)) {
+        if !given.iter().any(|it| it.starts_with(OUT)) {
+            self.open_settings.borrow_mut().push(name.to_owned());
             given.extend(self.any_of(self.definitions.field(name).iter().copied()));
             given.extend(self.returned_by(name));
+            self.open_settings.borrow_mut().pop();
         }
         given
     }

@@ -129,6 +129,7 @@ fn any_work_that_waits_for_a_missing_path_makes_it() {
         "p = '%s/%03d.npy' % ('data', n)\nif not exists(p): prepare()",
         "def load(p='data/f.npy'): open(p)\ntry: load()\nexcept: x = 1\nsave(x, 'data/f.npy')",
         "p = 'data/f.npy'\nif exists(p):\n  done = read(p)\nopen(p, 'a').write(row)",
+        "self.n = args.n\nself.p = f'a{self.n}.pt'\nself.p = 'data/f.npy'\nif not exists(self.p): go()",
         "@cache_results('data/f.npy')\ndef read():\n  pass",
     ] {
         let mut outline = Outline::default();
