@@ -44,8 +44,8 @@ pub fn job_text(text: &str) -> bool {
     let job = JobText::reached_from(command.into(), vec!["a.py".into()], |_| Some(program.into()));
     let (reused, cache) = (job.reused(), Path::new("data/f.npy"));
     job.references().add_command(command);
-    assert_eq!(reused.has(cache, cache), reused.statement_on(cache, cache).is_some());
-    reused.has(cache, cache)
+    assert_eq!(reused.may_make(cache, cache), job.statement_that_makes(cache, cache).is_some());
+    reused.may_make(cache, cache)
 }
 
 pub fn batch_script(bytes: &[u8]) -> bool {

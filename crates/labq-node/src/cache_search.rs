@@ -1,15 +1,23 @@
 //! Lists the files outside a project that may be a job's caches, before any run has started.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use labq_core::provenance::{References, Reused, is_cache};
+use labq_core::provenance::{References, Reused, is_cache, plain_data_set_name};
 use labq_store::environments::is_environment;
+use labq_store::files;
 use labq_store::own_files::{self, OwnFile};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::scratch::{self, ScratchFolders, is_shared, names_tools};
 use crate::{library_caches, machine};
+
+/// How far below a searched folder its name alone makes a file a cache. Deeper down, a shared folder
+/// holds other projects.
+const NAMED_DEPTH: usize = 2;
+/// The most entries that are looked at beside one input.
+const MOST_NEIGHBOURS: usize = 200_000;
 
 /// Where to look on one machine, and what for.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,8 +27,8 @@ pub struct CacheSearch {
     /// What its text names, which each machine expands in its own way.
     pub references: References,
     pub reused: Reused,
-    /// Whether to list what Hugging Face's `datasets` has computed.
-    pub includes_datasets: bool,
+    /// The data sets of which to list what Hugging Face's `datasets` has computed.
+    pub data_set_names: BTreeSet<String>,
     /// The folders above this one hold other projects too, and are not searched.
     pub project: PathBuf,
 }
@@ -29,21 +37,26 @@ impl CacheSearch {
     /// Whether it names no place, so that no host need be asked.
     pub fn is_empty(&self) -> bool {
         let References { paths, patterns, variables, .. } = &self.references;
-        [paths, patterns, variables].iter().all(|it| it.is_empty())
+        [paths, patterns, variables, &self.data_set_names].iter().all(|it| it.is_empty())
             && self.paths.is_empty()
-            && !self.includes_datasets
     }
 
     pub fn run(&self) -> Vec<OwnFile> {
         let environment = Environment::own();
         let mut paths = self.named_paths(&environment);
-        paths.retain(|path| self.may_be_the_jobs_own(path));
         paths.extend(self.paths.iter().cloned());
-        if self.includes_datasets {
+        paths.retain(|path| self.may_be_the_jobs_own(path));
+        let inputs = BTreeSet::from_iter(paths.iter().filter(|it| it.is_file()).cloned());
+        paths.extend(inputs.iter().flat_map(|it| beside(it, &self.reused)));
+        if !self.data_set_names.is_empty() {
             let patterns = library_caches::computed_by_datasets(&environment);
-            paths.extend(patterns.iter().flat_map(|it| scratch::matches(it)));
+            let computed = patterns.iter().flat_map(|it| scratch::matches(it));
+            paths.extend(computed.filter(|it| self.is_of_own_data_set(it)));
         }
-        own_files::nearest(paths, |inside, path| is_cache(inside) || self.reused.has(inside, path))
+        own_files::nearest(paths, |inside, path| {
+            (is_cache(inside) && inside.iter().count() <= NAMED_DEPTH + 1)
+                || self.reused.may_make(inside, path)
+        })
     }
 
     fn named_paths(&self, environment: &Environment) -> Vec<PathBuf> {
@@ -60,8 +73,29 @@ impl CacheSearch {
     }
 
     fn may_be_the_jobs_own(&self, path: &Path) -> bool {
-        !machine::expand("~").starts_with(path)
-            && !self.project.starts_with(path)
-            && !path.ancestors().any(is_environment)
+        let Ok(real) = path.canonicalize() else { return false };
+        let lies_above =
+            |folder: &Path| folder.canonicalize().is_ok_and(|it| it.starts_with(&real));
+        !lies_above(&machine::expand("~"))
+            && !lies_above(&self.project)
+            && !real.ancestors().any(is_environment)
     }
+
+    /// `datasets` keeps its files in `OWNER___NAME/CONFIG/VERSION/`, or one folder deeper.
+    fn is_of_own_data_set(&self, file: &Path) -> bool {
+        let mut folders = file.iter().rev().skip(3).take(2).map(|it| it.to_string_lossy());
+        folders.any(|it| self.data_set_names.contains(&plain_data_set_name(&it)))
+    }
+}
+
+/// Returns the paths beside an input file at which a job may keep what it has made of that file.
+pub fn beside(input: &Path, reused: &Reused) -> Vec<PathBuf> {
+    let stem = input.file_stem().unwrap_or_default().as_encoded_bytes();
+    let may_be_made = |path: &PathBuf| {
+        let name = Path::new(path.file_name().unwrap_or_default());
+        path != input
+            && (name.as_os_str().as_encoded_bytes().starts_with(stem) || reused.makes(name, path))
+    };
+    let entries = files::parent(input).read_dir().into_iter().flatten().flatten();
+    entries.take(MOST_NEIGHBOURS).map(|it| it.path()).filter(may_be_made).collect()
 }

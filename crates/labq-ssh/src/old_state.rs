@@ -21,12 +21,9 @@ impl Ssh {
         }
     }
 
-    /// Lists a job's possible caches on a host, or on this machine if `host` is `None`.
-    pub fn find_caches(&self, host: Option<&Host>, search: &CacheSearch) -> Result<Vec<OwnFile>> {
-        match host.filter(|_| !search.is_empty()) {
-            Some(host) => self.links.lock().to(host).ask(search),
-            None => Ok(search.run()),
-        }
+    /// Lists a job's possible caches on a host.
+    pub fn find_caches(&self, host: &Host, search: &CacheSearch) -> Result<Vec<OwnFile>> {
+        if search.is_empty() { Ok(Vec::new()) } else { self.links.lock().to(host).ask(search) }
     }
 
     /// Moves files into or out of a trash folder on a host, or on this machine if `host` is `None`.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::environments::is_environment;
 use crate::files;
 use crate::transfer::AnyPath;
 
@@ -45,15 +46,15 @@ impl OwnFile {
 }
 
 /// Returns the wanted files at these paths, and the nearest ones below them. `is_wanted` gets a
-/// file's path from the folder that was searched, and its whole path.
+/// file's path from above the path that was searched, and its whole path.
 pub fn nearest(paths: Vec<PathBuf>, is_wanted: impl Fn(&Path, &Path) -> bool) -> Vec<OwnFile> {
-    let roots = BTreeSet::from_iter(paths);
-    let mut found = Vec::new();
-    for root in &roots {
-        let name = Path::new(root.file_name().unwrap_or_default());
-        found.extend(OwnFile::at(files::parent(root), name).filter(|_| is_wanted(name, root)));
+    let paths = BTreeSet::from_iter(paths);
+    let (mut found, mut pending) = (Vec::new(), VecDeque::new());
+    for path in paths.iter().filter(|it| !is_environment(it)) {
+        let (root, name) = (files::parent(path), Path::new(path.file_name().unwrap_or_default()));
+        found.extend(OwnFile::at(root, name).filter(|_| is_wanted(name, path)));
+        pending.push_back((root, name.to_owned()));
     }
-    let mut pending = VecDeque::from_iter(roots.iter().map(|root| (root, PathBuf::new())));
     let mut room = MOST_ENTRIES;
     while room > 0
         && let Some((root, folder)) = pending.pop_front()
@@ -64,7 +65,9 @@ pub fn nearest(paths: Vec<PathBuf>, is_wanted: impl Fn(&Path, &Path) -> bool) ->
             room -= 1;
             let relative = folder.join(entry.file_name());
             if entry.file_type().is_ok_and(|it| it.is_dir()) {
-                pending.push_back((root, relative));
+                if !is_of_its_own(&entry.path()) {
+                    pending.push_back((root, relative));
+                }
             } else if is_wanted(&relative, &entry.path()) {
                 let count = of_type.entry(relative.extension().map(ToOwned::to_owned)).or_default();
                 *count += 1;
@@ -75,4 +78,11 @@ pub fn nearest(paths: Vec<PathBuf>, is_wanted: impl Fn(&Path, &Path) -> bool) ->
         }
     }
     found
+}
+
+/// Whether a folder is hidden, an environment or another project.
+fn is_of_its_own(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
+        || is_environment(folder)
+        || [".git", ".labq"].iter().any(|it| files::exists(&folder.join(it)))
 }

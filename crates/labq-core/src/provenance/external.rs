@@ -81,7 +81,8 @@ pub enum ExternalKind {
     Dataset,
     /// A path that the command, a parameter or the code spells out.
     Path,
-    /// The source of a Python package that is installed with `-e`, or lies on `PYTHONPATH`.
+    /// The source of a Python package that is installed with `-e`, or lies on `PYTHONPATH`. A program
+    /// of the user's on the `PATH` counts too.
     Package,
     /// The file or folder of a container's image.
     Image,

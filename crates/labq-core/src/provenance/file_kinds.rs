@@ -42,6 +42,13 @@ pub fn is_named_output(path: &Path) -> bool {
         || words(&path.to_string_lossy()).iter().any(is_listed)
 }
 
+/// Whether a path or a statement has a word with which programs speak of what they go on from.
+pub fn is_named_checkpoint(text: &str) -> bool {
+    let known =
+        ["checkpoint", "checkpoints", "ckpt", "ckpts", "last", "latest", "restore", "resume"];
+    words(text).iter().any(|word| known.contains(&word.as_str()))
+}
+
 /// Whether a path has a word with which programs name what they can work out again, as in
 /// `labels.cache` or `cache-3f1a.arrow`.
 pub fn is_cache(path: &Path) -> bool {

@@ -1,13 +1,14 @@
 //! The command and the programs of one job, and what their text says about the files that it uses.
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::file_uses::{FileUses, WRITE_MARKERS, statements, words};
 use super::mentions::{is_separator, needs_quotes};
 use super::outline::Outline;
-use super::{Mentions, References, Reused, has_extension};
+use super::references::reads_variable_by_value;
+use super::{Mentions, PathUse, References, Reused, has_extension, path_uses};
 
 /// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
@@ -23,6 +24,7 @@ pub struct JobText {
     files: Vec<(PathBuf, String)>,
     mentioned: OnceCell<Mentions>,
     written: OnceCell<Mentions>,
+    path_uses: OnceCell<Vec<PathUse>>,
     reused: OnceCell<Reused>,
 }
 
@@ -62,6 +64,9 @@ impl JobText {
         for (path, text) in &self.files {
             references.add_file(path, text);
         }
+        if self.files.iter().any(|(_, text)| reads_variable_by_value(text)) {
+            self.files.iter().for_each(|(_, text)| references.add_quoted_capitals(text));
+        }
         references
     }
 
@@ -85,7 +90,19 @@ impl JobText {
 
     /// Returns the paths that the job writes to only if they are missing.
     pub fn reused(&self) -> &Reused {
-        self.reused.get_or_init(|| Reused::find(&self.outline(), &self.unquoted_texts()))
+        self.reused.get_or_init(|| Reused::among(self.path_uses()))
+    }
+
+    pub fn path_uses(&self) -> &[PathUse] {
+        self.path_uses.get_or_init(|| path_uses::find(&self.outline(), &self.unquoted_texts()))
+    }
+
+    /// Returns a statement that shows the job to make a file only if it is missing. `inside` is the
+    /// file's path from the folder that was searched.
+    pub fn statement_that_makes(&self, inside: &Path, path: &Path) -> Option<&str> {
+        let alone = |used| Reused::among(std::slice::from_ref(used));
+        let all = self.path_uses().iter().filter(|it| alone(it).may_make(inside, path));
+        all.min_by_key(|it| !alone(it).makes(inside, path)).map(|it| it.statement.as_str())
     }
 
     /// Whether the job always copies its whole working folder, as for a backup.
@@ -112,11 +129,14 @@ impl JobText {
         files.map(|(_, text)| text.as_str()).chain([self.command.as_str()]).collect()
     }
 
-    /// Whether the text has a name, apart from its case and the marks between its words.
-    pub fn has_word_like(&self, name: &str) -> bool {
-        let plain = |text: &str| text.replace(['_', '-'], "").to_lowercase();
-        let mut texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
-        texts.any(|text| plain(text).contains(&plain(name)))
+    /// Returns the words of the job by which Hugging Face's `datasets` may know a data set.
+    pub fn data_set_names(&self) -> BTreeSet<String> {
+        let texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
+        let is_in_name = |it: char| it.is_alphanumeric() || "-_.".contains(it);
+        let all = BTreeSet::from_iter(texts.flat_map(|text| text.split(|it| !is_in_name(it))));
+        // `from_csv` makes a data set that is called `csv`.
+        let built = all.iter().filter_map(|it| Some(it.rsplit_once(".from_")?.1));
+        all.iter().copied().chain(built).map(plain_data_set_name).collect()
     }
 
     /// Returns the paths of the job's programs and settings files.
@@ -173,6 +193,11 @@ impl JobText {
         }
         uses
     }
+}
+
+/// Returns a data set's name without its owner, its case and the marks between its words.
+pub fn plain_data_set_name(name: &str) -> String {
+    name.rsplit("___").next().unwrap_or(name).replace(['_', '-'], "").to_lowercase()
 }
 
 fn copies_working_folder(statement: &str) -> bool {

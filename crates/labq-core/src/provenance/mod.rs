@@ -8,8 +8,8 @@ mod job_text;
 mod joined_paths;
 mod mentions;
 mod outline;
+mod path_uses;
 mod references;
-mod reuse;
 mod series;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,13 +30,14 @@ use crate::short_hash;
 use crate::value::{Params, Value};
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, FileGroup, Write};
 pub use file_kinds::{
-    has_extension, is_archive, is_cache, is_log, is_model, is_named_output, is_script,
+    has_extension, is_archive, is_cache, is_log, is_model, is_named_checkpoint, is_named_output,
+    is_script,
 };
 pub use file_uses::FileUses;
-pub use job_text::JobText;
+pub use job_text::{JobText, plain_data_set_name};
 pub use mentions::{Mentions, is_document};
+pub use path_uses::{PathUse, Reused, Role};
 pub use references::References;
-pub use reuse::Reused;
 pub use series::Series;
 
 /// This variable only steers labq's own check, so it is no part of an environment.

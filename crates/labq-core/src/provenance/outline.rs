@@ -8,8 +8,11 @@ use super::file_uses::{logical_lines, words};
 /// The keywords of the statements that may have their block on the same line.
 const BLOCK_KEYWORDS: [&str; 8] = ["def", "elif", "else", "except", "for", "if", "try", "with"];
 
-/// A longer statement is data, and is left out.
-const LONGEST_STATEMENT: usize = 4_000;
+/// A line of more bytes is data, and is left out.
+const LONGEST_LINE: usize = 4_000;
+
+/// The most branches that are looked at after one `if`.
+const MOST_BRANCHES: usize = 20;
 
 /// One statement, or the start of a file, which is the outermost block and has no text.
 #[derive(Debug)]
@@ -71,8 +74,10 @@ impl Outline {
         // The blocks that are open, each with its indentation.
         let mut open: Vec<(usize, usize)> = Vec::new();
         let code = Vec::from_iter(text.lines().map(without_comment)).join("\n");
-        for line in logical_lines(&code.replace("\\\n", " ")) {
-            for (indent, text) in indented_statements(&line) {
+        for line in
+            logical_lines(&code.replace("\\\n", " ")).iter().filter(|it| it.len() <= LONGEST_LINE)
+        {
+            for (indent, text) in indented_statements(line) {
                 let index = self.0.len();
                 open.retain(|(outer, _)| *outer < indent);
                 let parent = open.last().map_or(start, |(_, it)| *it);
@@ -102,7 +107,7 @@ impl Outline {
         let branches = std::iter::successors(Some(end).filter(is_branch), |it| {
             Some(self[*it].end).filter(is_branch)
         });
-        match branches.last() {
+        match branches.take(MOST_BRANCHES).last() {
             Some(last) => end + 1..self[last].end,
             None if self[block].last().is_some_and(Statement::leaves) => rest,
             None => end..end,
@@ -134,8 +139,7 @@ fn indented_statements(line: &str) -> Vec<(usize, &str)> {
         (indent, rest) = (indent + 1, block);
     }
     let parts = split(rest, ";").into_iter();
-    let is_code =
-        |it: &&str| !it.is_empty() && !it.starts_with('%') && it.len() <= LONGEST_STATEMENT;
+    let is_code = |it: &&str| !it.is_empty() && !it.starts_with('%');
     found.extend(parts.filter(is_code).map(|it| (indent, it)));
     found
 }

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::has_extension;
 use super::joined_paths::{is_start, joined_paths};
 use super::mentions::{WILDCARDS, is_separator, needs_quotes};
+use crate::shell;
 
 /// The most paths that are kept. A text with more is a list of samples.
 const MOST_PATHS: usize = 200;
@@ -14,6 +16,9 @@ const MOST_PATHS: usize = 200;
 /// What programs and settings files put before the name of a variable that they read.
 const VARIABLE_READERS: [&str; 6] =
     ["environ[", "environ.get(", "getenv(", "ENV[", "get(ENV,", "oc.env:"];
+
+/// The commands that only start the program which they are given.
+const WRAPPERS: [&str; 6] = ["env", "exec", "nice", "nohup", "srun", "time"];
 
 /// The names under which some texts refer to things outside the project.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +38,9 @@ pub struct References {
     pub vague_patterns: BTreeSet<String>,
     /// The environment variables that they read.
     pub variables: BTreeSet<String>,
+    /// The programs that commands and shell scripts start by a bare name.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub programs: BTreeSet<String>,
 }
 
 impl References {
@@ -49,6 +57,19 @@ impl References {
         }
         self.add_unquoted(text);
         self.add_variable_readers(text);
+        self.add_programs(text);
+    }
+
+    fn add_programs(&mut self, script: &str) {
+        for call in shell::calls(script).into_iter().flatten() {
+            let mut words = call.words.into_iter();
+            let program = words
+                .find(|it| !it.contains('=') && !it.starts_with('-') && !WRAPPERS.contains(it));
+            let is_bare = |it: &&str| it.chars().all(|c| c.is_alphanumeric() || "_-.+".contains(c));
+            if self.programs.len() < MOST_PATHS {
+                self.programs.extend(program.filter(is_bare).map(str::to_owned));
+            }
+        }
     }
 
     /// Adds the references of a source file or a settings file.
@@ -64,6 +85,8 @@ impl References {
         }
         if needs_quotes {
             joined_paths(text).iter().for_each(|path| self.add_path(path));
+        } else if has_extension(path, &["bash", "sbatch", "sh", "slurm"]) {
+            self.add_programs(text);
         }
         self.add_variable_readers(text);
     }
@@ -136,6 +159,17 @@ impl References {
         }
     }
 
+    /// Takes each quoted word in capitals for a variable, which a helper function may look up.
+    pub(super) fn add_quoted_capitals(&mut self, text: &str) {
+        let is_capitals =
+            |it: &&str| it.len() > 1 && leading_name(it) == *it && !it.contains(char::is_lowercase);
+        for name in text.split(['"', '\'']).filter(is_capitals) {
+            if self.variables.len() < MOST_PATHS {
+                self.add_variable(name);
+            }
+        }
+    }
+
     fn add_variable(&mut self, text: &str) {
         let name = leading_name(text);
         if name.starts_with(|first: char| first.is_ascii_alphabetic()) {
@@ -181,6 +215,13 @@ impl References {
             set.extend(path);
         }
     }
+}
+
+/// Whether a program looks up a variable whose name it has been given, as in `getenv(name)`.
+pub(super) fn reads_variable_by_value(text: &str) -> bool {
+    let after = |reader| text.split(reader).skip(1).map(str::trim_start);
+    let mut lookups = ["environ[", "environ.get(", "getenv("].into_iter().flat_map(after);
+    lookups.any(|rest| !rest.starts_with(['"', '\'']) && !rest.starts_with("f\""))
 }
 
 /// Whether a pattern below a shared folder has a name of its own. One such as `/tmp/*.csv` or

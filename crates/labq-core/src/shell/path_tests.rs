@@ -10,6 +10,9 @@ const ASKING_OPTIONS: [&str; 5] = ["-d", "-e", "-f", "-r", "-s"];
 const LEAVING_COMMANDS: [&str; 3] = ["continue", "exit", "return"];
 /// How many chains of a branch are looked at, so that the time grows only as the script does.
 const LONGEST_BRANCH: usize = 30;
+/// The most paths of one condition, and the most commands of one branch, that are kept.
+const MOST_PATHS: usize = 8;
+const MOST_COMMANDS: usize = 60;
 
 /// A condition on some paths.
 #[derive(Debug)]
@@ -110,7 +113,10 @@ impl<'a> Finder<'a> {
         } else if leaves(&on_failure) {
             on_success.extend(self.commands_in(rest));
         }
-        let Question { span, paths, succeeds_if_there } = question;
+        let Question { span, mut paths, succeeds_if_there } = question;
+        paths.truncate(MOST_PATHS);
+        on_success.truncate(MOST_COMMANDS);
+        on_failure.truncate(MOST_COMMANDS);
         let (if_there, if_missing) =
             if succeeds_if_there { (on_success, on_failure) } else { (on_failure, on_success) };
         self.found.push(PathTest { text: &self.script[span], paths, if_there, if_missing });

@@ -10,17 +10,18 @@ use labq_core::provenance::{
 };
 use labq_core::{launch, template};
 use labq_engine::attempt::{Attempt, HostSubmission};
-use labq_store::Store;
 use labq_store::environments::is_environment;
 use labq_store::fingerprints::external::ExternalListing;
+use labq_store::{Store, files};
 
 use super::folder_parts::ChangedFolder;
+use super::own_programs;
 use super::possible_caches::{self, PossibleCaches};
 use super::programs::Programs;
 use super::write_signs::{WriteSigns, options_in};
 use crate::environment::Environment;
-use crate::machine;
 use crate::scratch::{self, ScratchFolders, is_shared, names_tools};
+use crate::{cache_search, machine};
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
@@ -100,7 +101,10 @@ impl ExternalWatch {
             let name = "the container's image".to_owned();
             common.extend(path.ok().map(|path| (name, (path, ExternalKind::Image))));
         }
-        let References { paths, variables, .. } = attempt.references;
+        let References { paths, variables, programs, .. } = attempt.references;
+        for (name, path) in own_programs::find(programs, environment) {
+            common.insert(format!("the program {name}"), (path, ExternalKind::Package));
+        }
         // A variable may hold a secret, so it counts only if it is a path that exists.
         let names = variables.iter().map(String::as_str);
         let names = names.filter(|name| environment.may_steer_a_run(name) && !names_tools(name));
@@ -205,6 +209,10 @@ impl ExternalWatch {
                 entries.extend(self.judge_change(name, input, (&before.listing, &after)));
             }
             among_inputs.extend(after.caches);
+            if input.path.is_file() && self.has_new_entry(files::parent(&input.path)) {
+                among_inputs
+                    .extend(cache_search::beside(&input.path, self.programs.text().reused()));
+            }
         }
         // A cache that was there all along has no hashes. It stays in the record all the same, so that
         // labq can ask about it after a change.
@@ -217,6 +225,11 @@ impl ExternalWatch {
         entries.extend(inputs);
         entries.extend(self.new_scratch_files(attempt));
         entries
+    }
+
+    fn has_new_entry(&self, folder: &Path) -> bool {
+        let modified = folder.metadata().and_then(|found| found.modified());
+        modified.is_ok_and(|time| time >= self.run_began - possible_caches::CLOCK_LAG)
     }
 
     /// Returns the paths that the run's patterns match now, and did not match before it.
@@ -285,7 +298,11 @@ impl ExternalWatch {
 /// Whether a path is a cache, or a pattern has found it among other programs' files. It is then no
 /// input, and is watched only so that a later run does not find what this one wrote there.
 fn is_scratch(written: &str, kind: ExternalKind) -> bool {
-    kind == ExternalKind::Path && (written.starts_with(SCRATCH) || is_cache(written.as_ref()))
+    // Data may lie deeper in a folder with such a name, as on a disk at `/ssd_cache`.
+    let path = Path::new(written);
+    let is_named_cache = path.file_name().is_some_and(|name| is_cache(name.as_ref()))
+        || path.parent().is_some_and(|folder| folder.ends_with(".cache"));
+    kind == ExternalKind::Path && (written.starts_with(SCRATCH) || is_named_cache)
 }
 
 fn scratch_name(path: &Path) -> String {

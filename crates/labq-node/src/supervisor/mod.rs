@@ -18,6 +18,7 @@ mod monitor;
 mod moved_project;
 pub mod nodes;
 mod old_tables;
+mod own_programs;
 mod possible_caches;
 mod preload;
 mod programs;

@@ -13,7 +13,7 @@ use crate::machine;
 use crate::scratch::{self, ScratchFolders};
 
 /// How far a file's time may lag behind the clock.
-const CLOCK_LAG: Duration = Duration::from_secs(2);
+pub const CLOCK_LAG: Duration = Duration::from_secs(2);
 
 /// Some paths, in whose parts `*` stands for any text.
 #[derive(Debug, Clone, Default)]

@@ -43,6 +43,10 @@ impl JobFiles for Programs {
         self.text().uses_of(file).appends
     }
 
+    fn reads(&self, file: &Path) -> bool {
+        self.text().uses_of(file).reads
+    }
+
     fn names(&self, file: &Path) -> bool {
         self.text().mentioned().has_name_of(file)
     }

@@ -39,6 +39,10 @@ impl CodeFiles {
         self.programs.contains_key(path) || self.documents.contains_key(path)
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.programs.keys().chain(self.documents.keys()).map(Path::new)
+    }
+
     /// Loads the stored list, or else makes it from the snapshot. Returns `None` if neither is
     /// left.
     pub fn load(store: &Store, id: &str) -> Option<Self> {

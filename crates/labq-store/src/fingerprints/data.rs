@@ -32,13 +32,22 @@ impl Stamp {
     /// The stamp of a file whose content is not known.
     pub const UNKNOWN: Self = Self(0);
 
+    /// Returns a stamp for unknown content that differs from all other content.
+    pub(super) fn unlike_any() -> Self {
+        Self::from_hash(blake3::hash(files::unique_token().as_bytes()))
+    }
+
     pub(super) fn of(file: &Metadata) -> Self {
         let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
         let mut hasher = blake3::Hasher::new();
         for number in [file.ino(), file.size()].into_iter().chain(times.map(i64::cast_unsigned)) {
             hasher.update(&number.to_le_bytes());
         }
-        let [a, b, c, d, e, f, g, h, ..] = *hasher.finalize().as_bytes();
+        Self::from_hash(hasher.finalize())
+    }
+
+    fn from_hash(hash: blake3::Hash) -> Self {
+        let [a, b, c, d, e, f, g, h, ..] = *hash.as_bytes();
         Self(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
     }
 

@@ -23,6 +23,9 @@ pub trait JobFiles {
     /// Whether it appends to this file.
     fn appends_to(&self, file: &Path) -> bool;
 
+    /// Whether it visibly reads this file.
+    fn reads(&self, file: &Path) -> bool;
+
     /// Whether it has the file's very name.
     fn names(&self, file: &Path) -> bool;
 
@@ -39,6 +42,10 @@ pub struct AnyJob;
 impl JobFiles for AnyJob {
     fn appends_to(&self, _: &Path) -> bool {
         true
+    }
+
+    fn reads(&self, _: &Path) -> bool {
+        false
     }
 
     fn names(&self, _: &Path) -> bool {
@@ -150,7 +157,9 @@ pub fn judge_run(
         if looks_like_output(&difference, &hashes) {
             written.extend(now.or(then).map(|file| file.stamp.to_string()));
         } else if !is_same && let Some(position) = before.position(path) {
-            mixed.get_or_insert_with(|| before.clone()).files[position].stamp = Stamp::UNKNOWN;
+            // Two runs that read a changing file have not had the same data.
+            let stamp = if text.reads(path) { Stamp::unlike_any() } else { Stamp::UNKNOWN };
+            mixed.get_or_insert_with(|| before.clone()).files[position].stamp = stamp;
         }
     }
     append_lines(&outputs_path(store, job), written)?;

@@ -1,4 +1,4 @@
-//! Finds the ignore files whose patterns the walk would silently skip.
+//! Reads the ignore files where the walk does not, or would silently skip their patterns.
 
 use std::path::{Path, PathBuf};
 
@@ -6,11 +6,24 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use labq_core::UserError;
 use labq_core::encoding::decode;
 
+use crate::environments::is_environment;
 use crate::files;
 
 pub const LABQ_IGNORE: &str = ".labqignore";
 const GIT_IGNORE: &str = ".gitignore";
 const HELP: &str = "save it as UTF-8, with LF or CRLF at the ends of its lines";
+
+/// Whether `.labqignore` names a path of a project, or it lies behind a link or in an environment.
+pub fn is_ruled_out(root: &Path, relative: &Path) -> bool {
+    let path = root.join(relative);
+    relative.ancestors().skip(1).any(|above| {
+        let folder = root.join(above);
+        let (ignored, _) = Gitignore::new(folder.join(LABQ_IGNORE));
+        let is_inner = above != Path::new("");
+        (is_inner && (folder.is_symlink() || is_environment(&folder)))
+            || ignored.matched_path_or_any_parents(&path, path.is_dir()).is_ignore()
+    })
+}
 
 /// Refuses a folder whose ignore files are huge, or would keep the walk waiting.
 pub fn check_limits(folder: &Path) -> Result<(), UserError> {

@@ -14,7 +14,7 @@ use labq_core::text::{count, first_few, thousands};
 use labq_core::units::Size;
 
 use super::git::{self, Git};
-use super::ignore_files::{self, LABQ_IGNORE as IGNORE_FILE};
+use super::ignore_files::{self, LABQ_IGNORE as IGNORE_FILE, is_ruled_out};
 use crate::dataset::Pattern;
 use crate::environments::is_environment;
 use crate::{Error, Result, files};
@@ -239,7 +239,7 @@ impl CodeListing {
             if self.contains(relative)
                 || !files::exists(&path)
                 || left_out.iter().any(|out| path.starts_with(out))
-                || self.is_ruled_out(relative)
+                || is_ruled_out(&self.root, relative)
             {
                 continue;
             }
@@ -273,25 +273,13 @@ impl CodeListing {
         }
     }
 
-    /// Whether `.labqignore` names the path, or it lies behind a link or in an environment.
-    fn is_ruled_out(&self, relative: &Path) -> bool {
-        let path = self.root.join(relative);
-        relative.ancestors().skip(1).any(|above| {
-            let folder = self.root.join(above);
-            let (ignored, _) = Gitignore::new(folder.join(IGNORE_FILE));
-            let is_inner = above != Path::new("");
-            (is_inner && (folder.is_symlink() || is_environment(&folder)))
-                || ignored.matched_path_or_any_parents(&path, path.is_dir()).is_ignore()
-        })
-    }
-
     /// Whether a file that is not listed would be code, had the user not deleted it.
     pub(super) fn was_deleted(&self, relative: &Path) -> bool {
         let nearest = relative.ancestors().find(|part| files::exists(&self.root.join(part)));
         let lies_in_code = nearest.is_some_and(|part| {
             part == Path::new("") || self.items.get(part) == Some(&Kind::Folder)
         });
-        lies_in_code && !self.is_ruled_out(relative)
+        lies_in_code && !is_ruled_out(&self.root, relative)
     }
 
     fn drop_ignored(&mut self, patterns: &Gitignore) {

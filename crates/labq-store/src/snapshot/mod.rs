@@ -21,6 +21,7 @@ use fs_err as fs;
 use crate::ports::Commit;
 use crate::{Result, Store, files};
 pub use git::REPOSITORY_VARIABLES;
+pub use ignore_files::is_ruled_out;
 use listing::Kind;
 pub use listing::{CodeListing, DEFAULT_LIMIT, SnapshotRules, is_script};
 pub use manifest::{Item, Manifest};

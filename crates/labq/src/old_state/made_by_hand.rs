@@ -1,4 +1,4 @@
-//! Finds the caches that no run has made, and that a job would go on using after a change.
+//! Finds the caches and checkpoints that no run has made, and that a job would go on from.
 //!
 //! People try their program by hand before they submit it. Such a file is theirs, so labq only asks.
 
@@ -9,94 +9,113 @@ use jiff::SignedDuration;
 use labq_core::authorship::Period;
 use labq_core::data::Locations;
 use labq_core::data_fingerprint::{DataKind, DataSource};
-use labq_core::host::Host;
-use labq_core::provenance::{ExternalKind, Write, entry_text};
+use labq_core::provenance::{
+    ExternalKind, Role, Write, entry_text, is_named_checkpoint, is_named_output,
+};
 use labq_core::run::EventKind;
-use labq_core::submission::{Submission, SubmittedJob};
+use labq_core::submission::Submission;
 use labq_core::text::printable;
 use labq_node::cache_search::CacheSearch;
-use labq_store::environments::is_environment;
 use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::MANY_SAMPLES;
 use labq_store::own_files::{self, OwnFile};
 use labq_store::project_state::ProjectState;
 use labq_store::{files, journal};
 
-use super::changed_job::ChangedJob;
 use super::clearing::{Clearing, named_files};
 use super::history;
+use super::job_change::JobChange;
 use super::kinds::is_named_cache;
-use super::replacing::Starting;
 use super::reusable::{is_likely_cache, may_reuse};
 use crate::failure::{Result, refuse};
-use crate::provenance::CurrentInputs;
+use crate::provenance::{CurrentInputs, JobCode};
 use crate::submit::HERE;
 use crate::workspace::Workspace;
 
 /// How long before its run's recorded start a file may seem to have been written.
 const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(10);
 
-/// The most characters of a statement that a message quotes.
-const LONGEST_QUOTE: usize = 120;
-
-/// Refuses to start a job that has changed, while it has a cache from before the change that is not
-/// `going` to the trash.
+/// Refuses to start a job while it has such a file that is not `going` to the trash.
 pub fn refuse_old_caches(
     workspace: &Workspace,
     project_state: &ProjectState,
     current: &CurrentInputs<'_>,
-    starting: &Starting<'_>,
     submission: &Submission,
+    code: &JobCode<'_>,
     going: &Clearing,
 ) -> Result<()> {
-    let going = going.files();
-    let starts = |it: &&SubmittedJob| {
-        it.job.scale_trial.is_none() && starting.runs.iter().any(|(job, _)| job.name == it.job.name)
+    let change = JobChange::find(project_state, current, code);
+    let asks_about_results = may_go_on_from_result(code) && {
+        // The files of a run that is still going, or that works in place, cannot be told from the user's.
+        let mut runs = project_state.inventory.runs_of(&code.submitted.job.name);
+        change.previous.is_none()
+            || (submission.code.snapshot.is_some() && !runs.any(|it| it.run.state().is_live()))
     };
-    for submitted in submission.jobs.iter().filter(starts) {
-        let Some(job) = ChangedJob::find(project_state, current, submission, submitted) else {
-            continue;
-        };
-        let outside_on = |host: Option<&Host>, data: &Locations| -> Result<Vec<OwnFile>> {
-            let mut found = workspace.ssh.find_caches(host, &job.search(submission, data)?)?;
-            found.retain(|file| !job.is_of_other_data_set(file));
-            Ok(found)
-        };
-        let refuse_if_any = |mut caches: Vec<OwnFile>, machine: &str| {
-            caches.retain(|file| !going.contains(&(machine, file.path())));
-            job.refuse_if_any(caches, machine)
-        };
-        let mut here = job.files_in_data();
-        if submission.remote.is_none() {
-            here.extend(outside_on(None, &submission.data)?);
-        }
-        refuse_if_any(job.old_caches_of_no_run(here)?, HERE)?;
-        refuse_if_any(job.old_caches_in_project(submission), HERE)?;
-        for host_setup in submission.remote.iter().flat_map(|remote| &remote.host_setups) {
-            let there = outside_on(Some(&host_setup.host), &host_setup.data)?;
-            refuse_if_any(job.old_caches_of_no_run(there)?, host_setup.name())?;
-        }
+    if !change.is_any() && !asks_about_results {
+        return Ok(());
+    }
+    let job = Job { project_state, submission, code, change, asks_about_results };
+    let going = going.files();
+    let refuse_if_any = |mut caches: Vec<OwnFile>, machine: &str| {
+        caches.retain(|file| !going.contains(&(machine, file.path())));
+        job.refuse_if_any(caches, machine)
+    };
+    let mut here = job.files_in_data();
+    if submission.remote.is_none() {
+        here.extend(job.search(&submission.data)?.run());
+    }
+    refuse_if_any(job.outdated_and_of_no_run(here)?, HERE)?;
+    refuse_if_any(job.outdated_in_project(), HERE)?;
+    for host_setup in submission.remote.iter().flat_map(|remote| &remote.host_setups) {
+        let there = workspace.ssh.find_caches(&host_setup.host, &job.search(&host_setup.data)?)?;
+        refuse_if_any(job.outdated_and_of_no_run(there)?, host_setup.name())?;
     }
     Ok(())
 }
 
-impl ChangedJob<'_> {
-    /// Describes the search on a machine that has the data sets at `data`.
-    fn search(&self, submission: &Submission, data: &Locations) -> Result<CacheSearch> {
-        let job = &self.submitted.job;
+/// Whether a path is named like what a training gives, which depends on the run's parameters.
+fn is_named_result(path: &Path) -> bool {
+    let end = PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(3)));
+    is_named_output(&end) || is_named_checkpoint(&end.to_string_lossy())
+}
+
+fn may_go_on_from_result(code: &JobCode<'_>) -> bool {
+    code.text.path_uses().iter().any(|it| {
+        matches!(it.role, Role::MadeFile | Role::MadeFileOrFolder)
+            && is_named_result(it.template.as_ref())
+    })
+}
+
+/// A job that is about to start.
+struct Job<'a> {
+    project_state: &'a ProjectState,
+    submission: &'a Submission,
+    code: &'a JobCode<'a>,
+    change: JobChange,
+    /// Whether a new checkpoint or result counts even if nothing has changed since.
+    asks_about_results: bool,
+}
+
+impl Job<'_> {
+    /// Describes the search outside the project, on a machine that has the data sets at `data`.
+    fn search(&self, data: &Locations) -> Result<CacheSearch> {
+        let JobCode { submitted, text, .. } = self.code;
         let is_unlisted = |name: &&String| {
-            let set = submission.datasets.get(*name);
+            let set = self.submission.datasets.get(*name);
             set.is_some_and(|set| set.writable || set.target_path.is_some())
         };
-        let sets = job.data.iter().filter(is_unlisted).filter_map(|name| data.get(name));
-        let mut references = self.text.references();
-        references.add_command(&entry_text(job));
+        let sets = submitted.job.data.iter().filter(is_unlisted).filter_map(|name| data.get(name));
+        let (command, mut references) = (entry_text(&submitted.job), text.references());
+        references.add_command(&command);
+        // Hugging Face's `datasets` notices changes only in the script that was started.
+        let may_be_misled =
+            references.uses_package("datasets") && self.change.includes_import(&command);
         Ok(CacheSearch {
             paths: self.paths_of_last_runs()?.into_iter().chain(sets.cloned()).collect(),
             references,
-            reused: self.text.reused().clone(),
-            includes_datasets: self.may_mislead_datasets(),
-            project: submission.root.clone(),
+            reused: text.reused().clone(),
+            data_set_names: if may_be_misled { text.data_set_names() } else { BTreeSet::new() },
+            project: self.submission.root.clone(),
         })
     }
 
@@ -104,7 +123,7 @@ impl ChangedJob<'_> {
     /// those that only a run's own variables and parameters name.
     fn paths_of_last_runs(&self) -> Result<BTreeSet<PathBuf>> {
         let mut paths = BTreeSet::new();
-        let Some(previous) = self.previous else { return Ok(paths) };
+        let Some((previous, _)) = self.change.previous else { return Ok(paths) };
         for event in journal::Reader::new(&self.project_state.store, previous).read_new()? {
             let EventKind::Ended { exit, .. } = event.kind else { continue };
             let inputs = exit.external.into_values().filter(|input| {
@@ -116,26 +135,17 @@ impl ChangedJob<'_> {
         Ok(paths)
     }
 
-    /// Whether `datasets` has computed a file from a data set that the job does not name. It keeps
-    /// such a file in `OWNER___NAME/CONFIG/VERSION/HASH/`.
-    fn is_of_other_data_set(&self, file: &OwnFile) -> bool {
-        let is_computed = file.relative.0.to_string_lossy().starts_with("cache-");
-        let folder = file.root.ancestors().nth(3).and_then(Path::file_name).unwrap_or_default();
-        let folder = folder.to_string_lossy();
-        is_computed && !self.text.has_word_like(folder.rsplit("___").next().unwrap_or_default())
-    }
-
     /// Returns those files in the job's data on this machine that may be caches.
     fn files_in_data(&self) -> Vec<OwnFile> {
         let mut found = Vec::new();
-        let data = self.submitted.fingerprints.data.values();
+        let data = self.code.submitted.fingerprints.data.values();
         for listing in data.filter_map(|it| DataListing::load(&self.project_state.store, it)) {
             let DataSource { path: source, kind, .. } = &listing.source;
             // A linked folder may be called a cache. A data set is meant as an input, whatever its name.
             let root = if *kind == DataKind::Link { files::parent(source) } else { source };
             for path in listing.files.iter().map(|file| listing.path_of(file)) {
                 let relative =
-                    path.strip_prefix(root).ok().filter(|it| may_reuse(&self.text, it, &path));
+                    path.strip_prefix(root).ok().filter(|it| may_reuse(&self.code.text, it, &path));
                 found.extend(relative.and_then(|relative| OwnFile::at(root, relative)));
             }
         }
@@ -143,8 +153,8 @@ impl ChangedJob<'_> {
     }
 
     /// Leaves out the files that were written while a run was going, which are judged with that run.
-    fn old_caches_of_no_run(&self, mut files: Vec<OwnFile>) -> Result<Vec<OwnFile>> {
-        files.retain(|file| self.is_old_cache(file));
+    fn outdated_and_of_no_run(&self, mut files: Vec<OwnFile>) -> Result<Vec<OwnFile>> {
+        files.retain(|file| self.is_outdated(file));
         if !files.is_empty() {
             let past = history::read(self.project_state)?;
             let periods: Vec<&Period> = past.iter().flat_map(|run| &run.periods).collect();
@@ -156,62 +166,75 @@ impl ChangedJob<'_> {
         Ok(files)
     }
 
-    /// Returns the old caches that runs get with their code.
-    fn old_caches_in_project(&self, submission: &Submission) -> Vec<OwnFile> {
-        let (store, reused) = (&self.project_state.store, self.text.reused());
-        let all = self.code.programs.keys().chain(self.code.documents.keys()).map(Path::new);
+    /// Returns the outdated files that runs get with their code.
+    fn outdated_in_project(&self) -> Vec<OwnFile> {
+        let (store, reused) = (&self.project_state.store, self.code.text.reused());
         // A source file may have any name, such as `cache.cpp`.
         let may_be_cache = |path: &&Path| {
-            reused.has(path, path)
-                || (is_named_cache(path) && self.code.read(store, path).is_none())
+            reused.may_make(path, path)
+                || (is_named_cache(path) && self.code.files.read(store, path).is_none())
         };
-        let in_code = all.filter(may_be_cache).filter_map(|path| OwnFile::at(store.root(), path));
-        let mut files = Vec::from_iter(in_code);
+        let in_code = self.code.files.paths().filter(may_be_cache);
+        let mut files = Vec::from_iter(in_code.filter_map(|path| OwnFile::at(store.root(), path)));
         // A run in place also finds what git ignores.
-        if submission.code.snapshot.is_none() {
+        if self.submission.code.snapshot.is_none() {
             let entries = store.root().read_dir().into_iter().flatten().flatten();
             let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
-            paths.retain(|it| ![store.state(), store.runs()].contains(it) && !is_environment(it));
-            files.extend(own_files::nearest(paths, |inside, path| reused.has(inside, path)));
+            paths.retain(|it| ![store.state(), store.runs()].contains(it));
+            files.extend(own_files::nearest(paths, |inside, path| reused.may_make(inside, path)));
         }
-        files.retain(|file| self.is_old_cache(file));
+        files.retain(|file| self.is_outdated(file));
         files
     }
 
-    /// Whether a file is from before the change, and may be a cache. A read-only one is none.
-    fn is_old_cache(&self, file: &OwnFile) -> bool {
-        file.modified < self.changed_at
-            && !file.is_read_only
-            && may_reuse(&self.text, &file.relative.0, &file.path())
+    /// Whether the job may go on from a file that does not fit it. A read-only file is an input.
+    fn is_outdated(&self, file: &OwnFile) -> bool {
+        let (text, inside, path) = (&self.code.text, &file.relative.0, file.path());
+        let is_new_result = || {
+            self.asks_about_results
+                && self.change.is_new(file.modified)
+                && is_named_result(inside)
+                && text.reused().makes(inside, &path)
+        };
+        !file.is_read_only
+            && (self.change.since(file).is_some() || is_new_result())
+            && may_reuse(text, inside, &path)
     }
 
     /// Many files of one type that only a pattern has matched are samples, and stop nothing.
     fn refuse_if_any(&self, caches: Vec<OwnFile>, machine: &str) -> Result<()> {
-        let caches = BTreeMap::from_iter(caches.into_iter().map(|it| (it.path(), it.relative.0)));
+        let mut caches = BTreeMap::from_iter(caches.into_iter().map(|it| (it.path(), it)));
         let mut of_type: HashMap<_, usize> = HashMap::new();
-        caches.keys().for_each(|path| *of_type.entry(path.extension()).or_default() += 1);
-        let is_sure = |(path, inside): &(&PathBuf, &PathBuf)| {
-            is_likely_cache(&self.text, inside, path)
-                || of_type.get(&path.extension()).is_some_and(|count| *count < MANY_SAMPLES)
-        };
-        let sure = Vec::from_iter(caches.iter().filter(is_sure));
-        let Some((first, inside)) = sure.first() else { return Ok(()) };
-        let sign = self.text.reused().statement_on(inside, first).map(quoted_sign);
-        let paths = Vec::from_iter(sure.iter().map(|(path, _)| (*path).clone()));
-        let (paths, job) = (named_files(&paths, machine), &self.submitted.job.name);
-        let (changed, sign) = (printable(&self.changed), sign.unwrap_or_default());
-        refuse(
-            format!(
-                "{paths} came before a change to {changed}, and may serve {job} as a cache{sign}"
+        for path in caches.keys() {
+            *of_type.entry(path.extension().map(ToOwned::to_owned)).or_default() += 1;
+        }
+        caches.retain(|path, file| {
+            is_likely_cache(&self.code.text, &file.relative.0, path)
+                || of_type[&path.extension().map(ToOwned::to_owned)] < MANY_SAMPLES
+        });
+        let Some((path, first)) = caches.first_key_value() else { return Ok(()) };
+        let statement = self.code.text.statement_that_makes(&first.relative.0, path);
+        let sign = statement.map(|it| format!(", going by `{it}`")).unwrap_or_default();
+        let paths = named_files(&Vec::from_iter(caches.keys().cloned()), machine);
+        let job = &self.code.submitted.job.name;
+        let (message, when_to_keep) = match self.change.since(first) {
+            Some(changed) => (
+                format!(
+                    "{paths} came before a change to {changed}, and may serve {job} as a cache"
+                ),
+                "if the change does not affect it",
             ),
-            "move each cache out of the project and its data, or add --keep-data if the change does \
-             not affect it; use `chmod a-w` on a file that is an input, and labq no longer asks",
+            None => (
+                format!("no run has made {paths}, and the runs of {job} may go on from there"),
+                "if they should",
+            ),
+        };
+        refuse(
+            printable(&(message + &sign)),
+            format!(
+                "move each such file out of the project and its data, or add --keep-data {when_to_keep}; \
+                 use `chmod a-w` on a file that is an input, and labq no longer asks"
+            ),
         )
     }
-}
-
-fn quoted_sign(statement: &str) -> String {
-    let words = Vec::from_iter(statement.split_whitespace()).join(" ");
-    let start = String::from_iter(words.chars().take(LONGEST_QUOTE));
-    format!(", going by `{}`", printable(&start))
 }

@@ -4,9 +4,9 @@
 //! goes to the trash on the machine that has it, and comes back when they are restored.
 
 mod caches;
-mod changed_job;
 mod clearing;
 mod history;
+mod job_change;
 mod kinds;
 mod made_by_hand;
 mod outdated;
@@ -26,7 +26,7 @@ use labq_core::submission::Submission;
 use labq_store::project_state::ProjectState;
 
 use crate::failure::Result;
-use crate::provenance::CurrentInputs;
+use crate::provenance::{CurrentInputs, JobCode};
 use crate::workspace::Workspace;
 
 /// Finds all that must go before these runs start, on the machines of their submission.
@@ -36,18 +36,24 @@ pub fn find_old_state(
     current: &CurrentInputs<'_>,
     starting: &Starting<'_>,
     submission: &Submission,
+    codes: &[JobCode<'_>],
 ) -> Result<Clearing> {
     let mut clearing = replacing::replaced_files(workspace, project_state, starting, submission)?;
     let caches =
         outdated::caches(workspace, project_state, current, starting, submission, &clearing)?;
     clearing.extend(caches);
-    made_by_hand::refuse_old_caches(
-        workspace,
-        project_state,
-        current,
-        starting,
-        submission,
-        &clearing,
-    )?;
+    for code in codes {
+        let job = &code.submitted.job;
+        if job.scale_trial.is_none() && starting.runs.iter().any(|(it, _)| it.name == job.name) {
+            made_by_hand::refuse_old_caches(
+                workspace,
+                project_state,
+                current,
+                submission,
+                code,
+                &clearing,
+            )?;
+        }
+    }
     Ok(clearing)
 }

@@ -160,6 +160,7 @@ impl<'a> CurrentInputs<'a> {
         of_command.add_command(&entry_text(job));
         // Each run finds the paths in its own command.
         references.packages.extend(of_command.packages);
+        references.programs.extend(of_command.programs);
         references.variables.extend(of_command.variables);
         references
     }

@@ -8,6 +8,7 @@ mod dry_run;
 mod entry;
 mod false_options;
 mod inputs;
+mod live_project;
 pub mod notifications;
 mod packing;
 mod plan;
@@ -39,7 +40,7 @@ use crate::failure::Result;
 use crate::follow::Tracked;
 use crate::old_state::{self, Clearing};
 use crate::project::{self, CodeSource};
-use crate::provenance::{CurrentInputs, hash_in_background};
+use crate::provenance::{CurrentInputs, JobCode, hash_in_background};
 use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, interrupt, left_on_host, ui};
@@ -192,7 +193,20 @@ impl SubmitRequest<'_> {
             } else {
                 let starting = resuming.fresh_starts(&submit_plan, self.wishes);
                 let (workspace, state) = (self.workspace, &project_state);
-                old_state::find_old_state(workspace, state, &current, &starting, &submission)?
+                let codes = JobCode::read_all(store, &submission);
+                if submission.code.snapshot.is_some() && !self.is_on_drive {
+                    codes
+                        .iter()
+                        .try_for_each(|code| live_project::check(store, &submission, code))?;
+                }
+                old_state::find_old_state(
+                    workspace,
+                    state,
+                    &current,
+                    &starting,
+                    &submission,
+                    &codes,
+                )?
             };
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let draft = client.draft(&project_state, &submission, &runs)?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::shell_variables::ShellVariables;
-use super::template::OUT;
+use super::template::{LONGEST_PATH, OUT, UNKNOWN};
 
 /// The most values that are kept for one name or one position.
 const MOST_VALUES: usize = 8;
@@ -40,7 +40,11 @@ impl<'a> Settings<'a> {
     }
 
     pub fn named(&self, name: &str) -> Vec<String> {
-        self.filled_in(self.values.get(name).into_iter().flatten().copied())
+        let mut all = self.filled_in(self.values.get(name).into_iter().flatten().copied());
+        if self.gives_parameters() && !all.iter().any(|it| it.starts_with(OUT)) {
+            all.push(UNKNOWN.to_owned());
+        }
+        all
     }
 
     /// Returns a script's arguments at a position, which counts from 0 and leaves out the options.
@@ -57,11 +61,17 @@ impl<'a> Settings<'a> {
 
     /// Whether the command may give an option, by its name or through `{options}`.
     pub fn may_give(&self, name: &str) -> bool {
-        self.values.contains_key(name) || self.values.contains_key("options")
+        self.values.contains_key(name) || self.gives_parameters()
+    }
+
+    /// Whether the command passes parameters on without naming them.
+    fn gives_parameters(&self) -> bool {
+        ["options", "overrides"].iter().any(|it| self.values.contains_key(*it))
     }
 
     fn filled_in(&self, words: impl Iterator<Item = &'a str>) -> Vec<String> {
-        let values = words.filter(|word| !word.is_empty() && !word.starts_with('-'));
+        let values =
+            words.filter(|word| (1..LONGEST_PATH).contains(&word.len()) && !word.starts_with('-'));
         let all = Vec::from_iter(values.flat_map(|word| self.variables.templates(word)));
         // Whoever points a setting at the run's own folder overrides the other values.
         all.iter().find(|it| it.starts_with(OUT)).cloned().map_or(all, |own| vec![own])

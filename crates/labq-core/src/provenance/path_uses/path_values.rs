@@ -1,11 +1,12 @@
 //! Works out the paths that an expression of a program may stand for.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 
 use super::definitions::{Definitions, Source};
 use super::format_string::{self, Piece};
 use super::settings::Settings;
-use super::template::{OUT, UNKNOWN, template_of};
+use super::template::{Ending, LONGEST_PATH, OUT, UNKNOWN, template_of};
 use crate::provenance::expression::{self, Call, is_name, split, string};
 use crate::provenance::outline::Outline;
 
@@ -15,8 +16,10 @@ const MOST_STEPS: usize = 100;
 const MOST_TEMPLATES: usize = 12;
 /// The most templates of one format string that have all known values filled in.
 const MOST_EXACT: usize = 3;
-/// A longer text is no path.
-const LONGEST_PATH: usize = 400;
+/// What a setting stands for within its own value.
+const ITSELF: &str = "<itself>";
+/// The most expressions of one statement that are taken for paths.
+const MOST_EXPRESSIONS: usize = 24;
 
 /// The calls that join their arguments with slashes.
 const JOINING_CALLS: [&str; 8] =
@@ -61,6 +64,18 @@ impl<'a> PathValues<'a> {
         self.returned_by(function)
     }
 
+    /// Returns the paths that a statement gives to its calls, or calls a method of.
+    pub fn paths_in(&self, index: usize) -> Vec<Ending> {
+        let mut calls = expression::calls(&self.outline[index].text);
+        calls.retain(|call| !matches!(call.name, "join" | "Path" | "format"));
+        let outermost_first = calls.iter().rev().take(MOST_EXPRESSIONS);
+        let parts = |call: &Call<'a>| {
+            call.arguments().into_iter().map(|it| it.value).chain([call.receiver])
+        };
+        let texts = outermost_first.flat_map(parts).take(MOST_EXPRESSIONS);
+        texts.flat_map(|it| self.templates(it, index)).filter_map(|it| Ending::of(&it)).collect()
+    }
+
     /// Always returns at least one template.
     fn evaluate(&self, source: Source<'a>) -> Vec<String> {
         let mut templates = Vec::new();
@@ -68,8 +83,10 @@ impl<'a> PathValues<'a> {
             self.steps_left.set(self.steps_left.get() - 1);
             templates = self.evaluate_by_form(source);
         }
-        templates.retain(|it| it != UNKNOWN && it.len() <= LONGEST_PATH);
-        templates.dedup();
+        let mut seen = HashSet::new();
+        templates.retain(|it| it.len() <= LONGEST_PATH && seen.insert(it.clone()));
+        // What is known goes first, so that it is not cut off.
+        templates.sort_by_key(|it| it == UNKNOWN);
         templates.truncate(MOST_TEMPLATES);
         if templates.is_empty() { vec![UNKNOWN.to_owned()] } else { templates }
     }
@@ -135,7 +152,7 @@ impl<'a> PathValues<'a> {
         if name == "LABQ_OUT" {
             return vec![OUT.to_owned()];
         } else if self.open_settings.borrow().iter().any(|it| it == name) {
-            return Vec::new();
+            return vec![ITSELF.to_owned()];
         }
         let mut given = self.settings.named(name);
         let position = self.definitions.position_of(name);
@@ -145,6 +162,7 @@ impl<'a> PathValues<'a> {
             given.extend(self.any_of(self.definitions.field(name).iter().copied()));
             given.extend(self.returned_by(name));
             self.open_settings.borrow_mut().pop();
+            given.retain(|it| !it.contains(ITSELF));
         }
         given
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::template::template_of;
+use super::template::{LONGEST_PATH, template_of};
 use crate::provenance::expression::{split, without_comment};
 
 /// The most values that are kept for one variable, and the most spellings of one word.
@@ -34,7 +34,7 @@ impl ShellVariables {
 
     fn add(&mut self, name: String, value: &str) {
         let values = self.0.entry(name).or_default();
-        if values.len() < MOST_VALUES && !value.is_empty() {
+        if values.len() < MOST_VALUES && (1..LONGEST_PATH).contains(&value.len()) {
             values.push(value.to_owned());
         }
     }
@@ -44,7 +44,7 @@ impl ShellVariables {
         let mut spellings = vec![without_quotes(word)];
         for _ in 0..MOST_STEPS {
             let filled = spellings.iter().flat_map(|it| self.fill_last(it));
-            spellings = filled.take(MOST_VALUES).collect();
+            spellings = filled.take(MOST_VALUES).filter(|it| it.len() <= LONGEST_PATH).collect();
         }
         spellings.iter().map(|it| template_of(it)).collect()
     }
@@ -70,7 +70,11 @@ impl ShellVariables {
             known.into_iter().flatten().filter(|value| !value.contains(&format!("${{{inner}}}")));
         let mut values = Vec::from_iter(known.map(String::as_str).chain(default));
         if values.is_empty() {
-            values.push(if name == "LABQ_OUT" { "{out}" } else { "{}" });
+            values.push(match name {
+                "LABQ_OUT" => "{out}",
+                "HOME" => "~",
+                _ => "{}",
+            });
         }
         values.iter().map(|value| format!("{before}{value}{after}")).collect()
     }

@@ -1,8 +1,8 @@
 //! Finds the paths at which a program has a library keep its work, and look for it again.
 
+use super::acts::Act;
 use super::path_values::PathValues;
-use super::template::Ending;
-use super::{Made, Sign, acts};
+use super::{PathUse, Role};
 use crate::provenance::expression::{self, Argument, Call};
 use crate::provenance::is_cache;
 use crate::provenance::outline::Statement;
@@ -35,12 +35,14 @@ const FIXED_PATHS: [(&str, &str); 4] = [
     (".from_generator(", "generator-*.arrow"),
 ];
 
-pub(super) fn signs(values: &PathValues<'_>) -> Vec<Sign> {
-    let mut signs = Vec::new();
+pub(super) fn path_uses(values: &PathValues<'_>) -> Vec<PathUse> {
+    let mut uses = Vec::new();
     let resuming = values.outline.iter().find(|it| it.has_any(&RESUMING_MARKERS));
     if let Some(statement) = resuming {
         let folders = checkpoint_folders(values);
-        signs.extend(folders.map(|it| Sign::new(Made::FileOrFolder, it, &statement.text)));
+        uses.extend(
+            folders.iter().map(|it| PathUse::new(Role::MadeFileOrFolder, it, &statement.text)),
+        );
     }
     for (index, statement) in values.outline.iter().enumerate() {
         let fixed = FIXED_PATHS.iter().filter(|(code, _)| statement.text.contains(code));
@@ -54,10 +56,11 @@ pub(super) fn signs(values: &PathValues<'_>) -> Vec<Sign> {
         let with_extension =
             templates.iter().filter(|it| it.contains('/')).map(|it| format!("{it}.*"));
         templates.extend(Vec::from_iter(with_extension));
-        let paths = templates.iter().filter_map(|it| Ending::of(it));
-        signs.extend(paths.map(|it| Sign::new(Made::FileOrFolder, it, &statement.text)));
+        uses.extend(
+            templates.iter().map(|it| PathUse::new(Role::MadeFileOrFolder, it, &statement.text)),
+        );
     }
-    signs
+    uses
 }
 
 /// Returns the expressions for the paths at which a statement has work kept.
@@ -66,8 +69,10 @@ fn kept_paths(statement: &Statement) -> Vec<&str> {
         || statement.has_any(&KEEPING_CALLS)
         || KEEPING_KEYWORDS.iter().any(|(_, marker)| statement.text.contains(marker));
     // What such a call keeps is a download.
-    let loads =
-        || acts::fetches(statement) || statement.has_any(&["pretrained", "load_dataset", ".load("]);
+    let loads = || {
+        Act::of(statement) == Act::Fetches
+            || statement.has_any(&["pretrained", "load_dataset", ".load(", "cached_path("])
+    };
     if !may_keep
         || loads()
         || statement.first_word() == "def"
@@ -98,7 +103,7 @@ fn names_path(keyword: &str) -> bool {
 }
 
 /// Returns the folders in which the job has a trainer save checkpoints.
-pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> impl Iterator<Item = Ending> {
+pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> Vec<String> {
     let mut templates = Vec::from_iter(values.settings.named("output_dir"));
     let may_name_one =
         |it: &Statement| it.has_any(&CHECKPOINT_KEYWORDS) || it.has_any(&["CheckpointManager("]);
@@ -112,5 +117,5 @@ pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> impl Iterator<Item 
             templates.extend(folders.flat_map(|(_, it)| values.templates(it.value, index)));
         }
     }
-    templates.into_iter().filter_map(|it| Ending::of(&it))
+    templates
 }

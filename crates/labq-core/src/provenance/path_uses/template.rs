@@ -13,6 +13,9 @@ pub(super) const UNKNOWN: &str = "*";
 /// The run's own folder, which is empty when it starts.
 pub(super) const OUT: &str = "<out>";
 
+/// A longer text is no path.
+pub(super) const LONGEST_PATH: usize = 400;
+
 /// Turns a text with placeholders and variables into a template.
 pub(super) fn template_of(text: &str) -> String {
     let text = ["${LABQ_OUT}", "$LABQ_OUT", "{out}"]

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::*;
+use super::{Outline, Reused, Role};
 
 const SETTINGS: [&str; 3] = [
     "python a.py --feature-file data/f.npy --to {out}",
@@ -20,23 +20,28 @@ const PATHS: [&str; 7] = [
 fn find(programs: &[&str]) -> Reused {
     let mut outline = Outline::default();
     programs.iter().for_each(|it| outline.add_program(it));
-    Reused::find(&outline, &SETTINGS)
+    Reused::among(&super::find(&outline, &SETTINGS))
 }
 
-fn among(endings: &Endings) -> Vec<&'static str> {
-    PATHS.into_iter().filter(|path| endings.has(Path::new(path))).collect()
+fn files(reused: &Reused) -> Vec<&'static str> {
+    PATHS.into_iter().filter(|path| reused.may_make("".as_ref(), path.as_ref())).collect()
+}
+
+fn folders(reused: &Reused) -> Vec<&'static str> {
+    let makes = |path: &&str| reused.makes_folder_of("a".as_ref(), &Path::new(path).join("a"));
+    PATHS.into_iter().filter(makes).collect()
 }
 
 #[test]
 fn a_name_that_is_put_together() {
     let beside = "src = 'data/train.csv'\nkept = Path(src).with_suffix('.pkl')\n\
                   if kept.exists():\n  x = load(kept)\nelse:\n  dump(read(src), kept)";
-    assert_eq!(among(&find(&[beside]).files), ["data/train.pkl"]);
+    assert_eq!(files(&find(&[beside])), ["data/train.pkl"]);
     let added = "src = 'data/train.csv'\nif not isfile(src + '.pkl'): dump(x, src + '.pkl')";
-    assert_eq!(among(&find(&[added]).files), ["data/train.csv.pkl"]);
+    assert_eq!(files(&find(&[added])), ["data/train.csv.pkl"]);
     let tried = "p = f'data/f_{n}.npz'\ntry:\n\n  x = np.load(p)\nexcept OSError:\n  np.savez(p)";
-    assert_eq!(among(&find(&[tried]).files), ["data/f_3.npz"]);
-    assert!(find(&[]).files.has(Path::new("data/f.sh")));
+    assert_eq!(files(&find(&[tried])), ["data/f_3.npz"]);
+    assert!(find(&[]).makes_by_name(Path::new("data/f.sh")));
 }
 
 #[test]
@@ -60,7 +65,7 @@ fn a_path_is_followed_through_settings_calls_and_files() {
         &["p = 'data/f.npy'\ntry:\n  t = time()\n  load(p)\nexcept OSError:\n  save(p)"],
     ];
     for programs in all {
-        assert_eq!(among(&find(programs).files), ["data/f.npy"], "{programs:?}");
+        assert_eq!(files(&find(programs)), ["data/f.npy"], "{programs:?}");
     }
 }
 
@@ -71,7 +76,7 @@ fn a_folder_that_is_filled_only_if_it_is_missing() {
         "d = Path('data/tokens')\nif not d.exists():\n  d.mkdir()\n  save(x, d / 'a.pt')",
         "def fill(to):\n  save(x, to / 'a')\nd = 'data/tokens'\nif not exists(d):\n  fill(d)",
     ] {
-        assert_eq!(among(&find(&[program]).folders), ["data/tokens"], "{program}");
+        assert_eq!(folders(&find(&[program])), ["data/tokens"], "{program}");
     }
 }
 
@@ -98,17 +103,23 @@ fn inputs_outputs_and_downloads_are_not_reused() {
         "if not exists('data/f.npy'):\n  ZipFile('f.zip').extractall()",
         "if not exists('out/train.csv'):\n  t.to_csv('out/train.csv')",
         "from_pretrained(name, cache_dir='data/tokens')",
+        "if not exists('data/f.npy'):\n  m = 'no {}'.format('data/f.npy')\n  raise OSError(m)",
+        "if not exists('data/f.npy'):\n  parser.print_usage()\n  sys.exit(1)",
+        "def die(m):\n  sys.exit(m)\nif not exists('data/f.npy'):\n  die('no')",
+        "if !isfile(\"data/f.npy\")\n  throw(ArgumentError())\nend",
+        "if not isdir('data/tokens'):\n  os.system('mkdir -p data/tokens')",
+        "if exists('data/f.npy'):\n  x = load()\nelse:\n  x = other().to_numpy()",
         "def é(é, (:\n  if é.é.exists(é[', ): é.save(é",
     ] {
-        let Reused { files, folders, .. } = find(&[program]);
-        assert!(among(&files).is_empty() && among(&folders).is_empty(), "{program}");
+        assert!(files(&find(&[program])).is_empty(), "{program}");
     }
 }
 
 /// Returns the paths that a shell script makes, as files or through a folder.
 fn made_by_script(script: &str) -> Vec<&'static str> {
-    let reused = Reused::find(&Outline::default(), &[script, "sh run.sh data/f.npy"]);
-    PATHS.into_iter().filter(|it| reused.has(it.as_ref(), it.as_ref())).collect()
+    let reused =
+        Reused::among(&super::find(&Outline::default(), &[script, "sh run.sh data/f.npy"]));
+    PATHS.into_iter().filter(|it| reused.may_make(it.as_ref(), it.as_ref())).collect()
 }
 
 #[test]
@@ -130,12 +141,13 @@ fn any_work_that_waits_for_a_missing_path_makes_it() {
         "def load(p='data/f.npy'): open(p)\ntry: load()\nexcept: x = 1\nsave(x, 'data/f.npy')",
         "p = 'data/f.npy'\nif exists(p):\n  done = read(p)\nopen(p, 'a').write(row)",
         "self.n = args.n\nself.p = f'a{self.n}.pt'\nself.p = 'data/f.npy'\nif not exists(self.p): go()",
+        "if not exists('data/f.npy'): np.save('data/f.npy', hourly(prefetch=2))",
         "@cache_results('data/f.npy')\ndef read():\n  pass",
     ] {
         let mut outline = Outline::default();
         outline.add_program(program);
-        let reused = Reused::find(&outline, &["python a.py --lr 1 data/f.npy"]);
-        let found = among(&reused.files);
+        let reused = Reused::among(&super::find(&outline, &["python a.py --lr 1 data/f.npy"]));
+        let found = files(&reused);
         assert!(found.contains(&"data/f.npy") && !found.contains(&"data/train.csv"), "{program}");
     }
 }
@@ -148,7 +160,7 @@ fn a_folder_of_checkpoints_or_of_a_librarys_work() {
         "PersistentDataset(files, cache_dir=Path('data') / 'tokens')",
         "memory = joblib.Memory('data/tokens')",
     ] {
-        assert_eq!(among(&find(&[program]).folders), ["data/tokens"], "{program}");
+        assert_eq!(folders(&find(&[program])), ["data/tokens"], "{program}");
     }
 }
 
@@ -173,6 +185,9 @@ fn a_script_makes_no_input_download_or_tally() {
         "[ -f data/f.npy ] || { echo missing >&2; exit 1; }; train",
         "[ -f data/f.npy ] || (wget $URL; unzip f.zip)",
         "[ -f data/f.npy ] || sh scripts/download.sh",
+        "[ -f data/f.npy ] || fail 'no data'",
+        "[ -f data/f.npy ] || { echo 'see <README>'; exit 1; }",
+        "[ -f data/f.npy ] || { wget $URL; touch data/done; }",
         "[ -d data/tokens ] || mkdir data/tokens",
         "[ -f data/f.npy ] && rm data/f.npy; make",
         "if [ -f data/f.npy ]; then evaluate; else train; fi",
@@ -181,5 +196,25 @@ fn a_script_makes_no_input_download_or_tally() {
         "[ -f {out}/f.npy ] || prepare; [ -f $LABQ_OUT/f.npy ] || prepare",
     ] {
         assert!(made_by_script(script).is_empty(), "{script}");
+    }
+}
+
+#[test]
+fn paths_with_other_roles() {
+    for (program, script, role, path) in [
+        ("if exists('w.pt'):\n  load('w.pt')", "", Role::OptionalInput, "w.pt"),
+        ("n = len(glob('set/*.txt'))", "", Role::OptionalInput, "set/*.txt"),
+        ("", "[ -f w.pt ] && I='--init w.pt'", Role::OptionalInput, "w.pt"),
+        ("R = '/p'\nos.chdir(R)", "", Role::WorkingFolder, "/p"),
+        ("", "P=$HOME/p\ncd \"$P\" || exit", Role::WorkingFolder, "~/p"),
+        ("sys.path.insert(0, '/p')", "", Role::FirstImportFolder, "/p"),
+        ("open(c['to'] + '/m', 'w').write(x)", "to: /p", Role::Overwritten, "/p/m"),
+        ("", "sort a > /p/m", Role::Overwritten, "/p/m"),
+    ] {
+        let mut outline = Outline::default();
+        outline.add_program(program);
+        let uses = super::find(&outline, &[script]);
+        let found = Vec::from_iter(uses.iter().map(|it| (it.role, it.template.as_str())));
+        assert_eq!(found, [(role, path)], "{program}{script}");
     }
 }

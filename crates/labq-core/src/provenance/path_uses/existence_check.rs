@@ -2,18 +2,16 @@
 
 use std::ops::Range;
 
-use super::acts;
 use super::definitions::assignment;
 use super::path_values::PathValues;
 use crate::provenance::expression::{self, Call, split};
 use crate::provenance::file_uses::{calls_reader, words};
-use crate::provenance::outline::{Outline, Statement};
 
 /// The ends of the names of calls that ask whether a path is there.
 const ASKING_CALLS: [&str; 9] =
     ["access", "exist", "exists", "Exists", "is_dir", "is_file", "isdir", "isfile", "ispath"];
 /// The calls that list a folder, or find the latest checkpoint in it.
-const LISTING_CALLS: [&str; 10] = [
+const LISTING_CALLS: [&str; 11] = [
     "get_checkpoint_state",
     "get_last_checkpoint",
     "glob",
@@ -24,6 +22,7 @@ const LISTING_CALLS: [&str; 10] = [
     "readdir",
     "rglob",
     "scandir",
+    "walk",
 ];
 /// What follows an answer to turn it around.
 const NEGATING_ENDS: [&str; 6] = ["==False", "isFalse", "==FALSE", "==0", "isNone", "==[]"];
@@ -31,6 +30,10 @@ const NEGATING_ENDS: [&str; 6] = ["==False", "isFalse", "==FALSE", "==0", "isNon
 const FARTHEST_IF: usize = 20;
 /// The most statements of a branch that are looked at.
 const LONGEST_BRANCH: usize = 200;
+
+/// The most calls and the most paths of one check.
+const MOST_CALLS: usize = 6;
+const MOST_PATHS: usize = 36;
 
 pub(super) struct ExistenceCheck {
     pub index: usize,
@@ -50,12 +53,14 @@ impl ExistenceCheck {
         // A loop looks for a name that is still free.
         if matches!(statement.first_word(), "assert" | "while" | "def")
             || !(is_attempt || statement.calls().any(|it| asks(it) || LISTING_CALLS.contains(&it)))
+            || is_switched_off(values, index)
         {
             return None;
         }
         let calls = expression::calls(&statement.text);
         let those = |wanted: &dyn Fn(&Call<'_>) -> bool| {
-            Some(Vec::from_iter(calls.iter().filter(|it| wanted(it)))).filter(|it| !it.is_empty())
+            Some(Vec::from_iter(calls.iter().filter(|it| wanted(it)).take(MOST_CALLS)))
+                .filter(|it| !it.is_empty())
         };
         let (asking, listing) =
             (those(&|it| asks(it.name)), those(&|it| LISTING_CALLS.contains(&it.name)));
@@ -80,44 +85,19 @@ impl ExistenceCheck {
         if decision.is_some_and(|(head, _)| head == statement.parent) {
             paths.extend(checking.iter().flat_map(|it| paths_read_by(values, it.name)));
         }
+        paths.truncate(MOST_PATHS);
         Some(Self { index, paths, is_listing, if_there, if_missing })
     }
+}
 
-    /// Whether the answer spares no work. The program only checks an input, makes a folder or
-    /// clears the way.
-    pub fn spares_no_work(&self, outline: &Outline) -> bool {
-        let if_there = &outline[self.if_there.clone()];
-        let if_missing = &outline[self.if_missing.clone()];
-        let only_prepares = if_there.is_empty() && !if_missing.is_empty();
-        first_work(if_there).is_some_and(|it| acts::raises(it) || acts::deletes(it))
-            || first_work(if_missing)
-                .map_or(only_prepares, |it| acts::raises(it) || acts::exits(it))
-    }
-
-    /// Whether all that the path does by being there is to leave some work out.
-    pub fn only_spares_work(&self, outline: &Outline) -> bool {
-        // A program that gives the path a new value falls back on another input.
-        let is_fallback = |it: &Statement| {
-            assignment(&it.text).is_some_and(|(name, _)| outline[self.index].text.contains(name))
-        };
-        let (if_there, if_missing) =
-            (&outline[self.if_there.clone()], &outline[self.if_missing.clone()]);
-        let gives_up = if_there.is_empty() && if_missing.last().is_some_and(acts::skips);
-        if_there.iter().all(|it| acts::skips(it) || acts::does_no_work(it))
-            && if_missing.iter().any(|it| acts::works(it) && !is_fallback(it))
-            && !gives_up
-    }
-
-    /// Whether it lies under a flag that the command never gives.
-    pub fn is_switched_off(&self, values: &PathValues<'_>) -> bool {
-        let conditions = values.outline.around(self.index).filter_map(|it| {
-            let condition = it.text.strip_prefix("if ")?.trim_end_matches(':');
-            Some(condition).filter(|it| !it.contains(" or "))
-        });
-        let mut clauses = conditions.flat_map(|it| split(it, " and "));
-        clauses
-            .any(|it| !it.contains(' ') && values.definitions.is_flag_left_off(it, values.settings))
-    }
+/// Whether a statement lies under a flag that the command never gives.
+fn is_switched_off(values: &PathValues<'_>, index: usize) -> bool {
+    let conditions = values.outline.around(index).filter_map(|it| {
+        let condition = it.text.strip_prefix("if ")?.trim_end_matches(':');
+        Some(condition).filter(|it| !it.contains(" or "))
+    });
+    let mut clauses = conditions.flat_map(|it| split(it, " and "));
+    clauses.any(|it| !it.contains(' ') && values.definitions.is_flag_left_off(it, values.settings))
 }
 
 fn asks(call: &str) -> bool {
@@ -172,14 +152,10 @@ fn paths_asked<'a>(values: &PathValues<'a>, call: &Call<'a>, index: usize) -> Ve
 fn paths_read_by(values: &PathValues<'_>, function: &str) -> Vec<String> {
     let blocks = values.definitions.blocks_of(values.outline, function);
     let mut paths = Vec::new();
-    for index in blocks.into_iter().flatten().take(LONGEST_BRANCH) {
+    for index in blocks.into_iter().flatten().take(FARTHEST_IF) {
         let calls = expression::calls(&values.outline[index].text);
         let readers = calls.iter().filter(|it| calls_reader(it.text));
         paths.extend(readers.flat_map(|it| paths_asked(values, it, index)));
     }
     paths
-}
-
-fn first_work(block: &[Statement]) -> Option<&Statement> {
-    block.iter().find(|it| !acts::does_no_work(it))
 }

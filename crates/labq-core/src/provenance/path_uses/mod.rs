@@ -1,0 +1,75 @@
+//! Works out the paths in a job's programs and scripts, and what the job does with them.
+
+mod acts;
+mod definitions;
+mod existence_check;
+mod format_string;
+mod libraries;
+mod path_values;
+mod programs;
+mod reused;
+mod scripts;
+mod settings;
+mod shell_variables;
+mod template;
+mod writes;
+
+use super::outline::Outline;
+use path_values::PathValues;
+use programs::Programs;
+pub use reused::Reused;
+use settings::Settings;
+
+/// The most characters of a statement that are kept for messages.
+const LONGEST_QUOTE: usize = 120;
+
+/// What a job does with a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The job makes this file only if it is missing.
+    MadeFile,
+    /// The same, and the path may also be a folder.
+    MadeFileOrFolder,
+    /// The job fetches it if it is missing.
+    Download,
+    /// The job uses it if it is there, and goes on without it.
+    OptionalInput,
+    /// The job writes it anew. No other path can be meant.
+    Overwritten,
+    WorkingFolder,
+    /// Python looks for modules there, before it looks beside the script.
+    FirstImportFolder,
+    LaterImportFolder,
+}
+
+/// One use of a path.
+#[derive(Debug, Clone)]
+pub struct PathUse {
+    pub role: Role,
+    /// The path, in which `*` stands for what only a run can know.
+    pub template: String,
+    /// The start of the statement that shows this use.
+    pub statement: String,
+}
+
+impl PathUse {
+    fn new(role: Role, template: &str, statement: &str) -> Self {
+        let characters = statement.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+        let statement = String::from_iter(characters.take(LONGEST_QUOTE)).trim_end().to_owned();
+        Self { role, template: template.to_owned(), statement }
+    }
+}
+
+/// Reads a job's programs, and its `texts`: its shell scripts, settings files and command.
+pub(super) fn find(outline: &Outline, texts: &[&str]) -> Vec<PathUse> {
+    let settings = Settings::read(texts);
+    let values = PathValues::new(outline, &settings);
+    let mut uses = Programs::new(&values).path_uses();
+    uses.extend(libraries::path_uses(&values));
+    uses.extend(scripts::path_uses(texts, &settings.variables));
+    uses.retain(|it| !it.template.contains(template::OUT));
+    uses
+}
+
+#[cfg(test)]
+mod tests;
