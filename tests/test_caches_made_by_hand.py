@@ -182,6 +182,68 @@ def test_a_cache_outside_the_project_at_the_first_submission(lab, expression):
     assert_asked_about(lab, kept / "f.npy", "-p", "n=1")
 
 
+RESUMING = """
+import os
+from pathlib import Path
+found = sorted(Path("data").glob("*.ckpt"))
+rate = found[-1].read_text() if found else os.environ.get("LABQ_RUN", "by hand")
+Path("data", f"epoch{len(found)}.ckpt").write_text(rate)
+open(os.environ["LABQ_OUT"] + "/lr", "w").write(rate)
+"""
+
+
+def test_a_checkpoint_is_asked_about_although_nothing_has_changed(lab):
+    lab.write(".gitignore", "data/")
+    lab.write("data/train.csv", "1")
+    lab.write("train.py", RESUMING)
+    lab.describe(COMMAND)
+    by_hand(lab, "python3", "train.py")
+    assert "epoch0.ckpt on this machine came from no run" in lab.refusal("run", "-p", "n=1")
+    (lab.root / "data/epoch0.ckpt").unlink()
+    lab.labq("run", "-p", "n=1")
+    assert rates(lab) == ["train.1.0"]
+
+
+def test_a_cache_of_an_edit_that_was_taken_back(lab):
+    start(lab, caching_at("'data/f.npy'").replace("0.01", "1e-6"))
+    (lab.root / "data/f.npy").unlink()
+    edit(lab, "1e-6", "0.5")
+    by_hand(lab, "python3", "train.py", "1")
+    edit(lab, "0.5", "1e-6")
+    os.utime(lab.root / "train.py", (time.time() + 60,) * 2)
+    assert_asked_about(lab, lab.root / "data/f.npy", "-p", "n=2")
+
+
+@pytest.mark.parametrize("is_by_hand", [True, False], ids=["by hand", "by a run"])
+def test_a_cache_beside_an_input_outside_the_project(lab, is_by_hand):
+    (source := lab.folder / "corpus/train.txt").parent.mkdir()
+    source.write_text("1")
+    lab.write("train.py", caching_at("sys.argv[1] + '.npy'"))
+    lab.describe(f"jobs.train.command = 'python3 train.py {source} {{n}}'")
+    if is_by_hand:
+        by_hand(lab, "python3", "train.py", source)
+    lab.labq("run", "-p", "n=1")
+    edit(lab)
+    assert_asked_about(lab, source.with_name("train.txt.npy"), *RERUN)
+
+
+def test_other_projects_under_a_shared_folder_stop_nothing(lab):
+    shared = lab.folder / "scratch"
+    for name in (
+        "other/cache/f.npy",
+        "env/pyvenv.cfg",
+        "env/f.cache",
+        "clone/.git/x",
+        "clone/f.cache",
+    ):
+        (shared / name).parent.mkdir(parents=True, exist_ok=True)
+        (shared / name).touch()
+    try_and_edit(lab, f"ROOT = '{shared}'\n" + caching_at("'data/kept.npy'"))
+    (lab.root / "data/kept.npy").unlink()
+    lab.labq("run", "-p", "n=1")
+    assert rates(lab) == ["1e-6"]
+
+
 def test_a_job_with_a_new_name_is_compared_with_the_last_job(lab):
     start(lab, caching_at("'data/f.npy'"))
     edit(lab)

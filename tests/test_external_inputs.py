@@ -59,6 +59,37 @@ def test_data_in_a_temporary_folder_counts(lab, named):
     assert stale(lab) == {}
 
 
+def test_data_on_a_disk_that_is_named_like_a_cache_counts(lab):
+    put(labels := lab.folder / "ssd_cache/corpus/labels", "1")
+    lab.labq("run", "--name", "a", "--", "cat", labels)
+    put(labels, "22")
+    assert list(stale(lab)) == ["a.1.0"]
+
+
+def test_a_program_of_the_users_on_the_path_is_code(lab):
+    put(program := lab.folder / "home/bin/simulate", "#!/bin/sh\necho 1")
+    program.chmod(0o755)
+    lab.env["PATH"] = f"{program.parent}:{lab.env['PATH']}"
+    lab.write("run.sh", "OMP=1 nice simulate")
+    lab.write("other.sh", "echo 1")
+    lab.describe(
+        "jobs.a.command = 'simulate'\njobs.b.command = 'sh run.sh'\njobs.c.command = 'sh other.sh'"
+    )
+    lab.labq("run")
+    put(program, "#!/bin/sh\necho 22")
+    assert list(stale(lab)) == ["a.1.0", "b.1.0"]
+
+
+def test_a_variable_that_a_helper_function_reads_keeps_runs_apart(lab):
+    lab.write("helper.py", "import os\ndef setting(name): return os.environ.get(name)")
+    lab.write("train.py", "import helper\nprint(helper.setting('WIDTH'))")
+    lab.describe(f"jobs.a.command = '''python3 train.py; {REPORT}'''")
+    lab.labq("run", "-p", "n=1")
+    lab.env["WIDTH"] = "64"
+    lab.labq("run", "-p", "n=2")
+    assert versions(lab) == [1, 2]
+
+
 def test_an_input_beside_outputs_counts_and_a_path_that_the_job_never_reaches_does_not(lab):
     root = lab.folder / "home/study"
     put(root / "labels", "1")

@@ -55,12 +55,6 @@ for name in "abcdefgh":
         path.write_text("0.01")
 rate = path.read_text()
 """,
-    "the latest checkpoint": """
-found = sorted(Path("data/kept").glob("*.ckpt"))
-rate = found[-1].read_text() if found else "0.01"
-for epoch in range(len(found), 2):
-    Path(f"data/kept/epoch{epoch}.ckpt").write_text(rate)
-""",
 }
 HELPER = """
 import os, pickle

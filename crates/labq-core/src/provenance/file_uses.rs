@@ -119,7 +119,9 @@ impl FileUses {
             {
                 self.overwrites = true;
                 self.reads |= has_any(&["read_", "load("]) || has_any(&ASKING_CALLS);
-            } else if !is_holder && !has_any(&MENTIONING_CALLS) {
+            } else if !is_holder
+                && (!has_any(&MENTIONING_CALLS) || (is_program && calls_reader(statement)))
+            {
                 let reads =
                     if is_program { calls_reader(statement) } else { runs_reader(statement) };
                 self.saves |= is_program && has_any(&WRITE_MARKERS);

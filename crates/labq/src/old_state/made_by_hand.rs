@@ -10,7 +10,7 @@ use labq_core::authorship::Period;
 use labq_core::data::Locations;
 use labq_core::data_fingerprint::{DataKind, DataSource};
 use labq_core::provenance::{
-    ExternalKind, Role, Write, entry_text, is_named_checkpoint, is_named_output,
+    ExternalKind, Write, entry_text, is_named_checkpoint, is_named_output,
 };
 use labq_core::run::EventKind;
 use labq_core::submission::Submission;
@@ -80,10 +80,10 @@ fn is_named_result(path: &Path) -> bool {
 }
 
 fn may_go_on_from_result(code: &JobCode<'_>) -> bool {
-    code.text.path_uses().iter().any(|it| {
-        matches!(it.role, Role::MadeFile | Role::MadeFileOrFolder)
-            && is_named_result(it.template.as_ref())
-    })
+    code.text
+        .path_uses()
+        .iter()
+        .any(|it| it.role.is_made() && is_named_result(it.template.as_ref()))
 }
 
 /// A job that is about to start.
@@ -225,7 +225,7 @@ impl Job<'_> {
                 "if the change does not affect it",
             ),
             None => (
-                format!("no run has made {paths}, and the runs of {job} may go on from there"),
+                format!("{paths} came from no run, and the runs of {job} may go on from there"),
                 "if they should",
             ),
         };

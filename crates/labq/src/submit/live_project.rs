@@ -1,16 +1,21 @@
 //! Refuses a job whose text shows that its runs would miss a file of the project, reach past their own
-//! copies into the project, or share one model.
+//! copies into the project, or share a file that each should have for itself.
 
 use std::path::{Path, PathBuf};
 
-use labq_core::provenance::{PathUse, Role, entry_text, is_model, is_named_output, is_script};
+use labq_core::provenance::{
+    PathUse, Role, entry_text, is_model, is_named_checkpoint, is_named_output, is_script,
+};
 use labq_core::submission::Submission;
 use labq_core::text::printable;
 use labq_node::machine;
-use labq_store::{Store, snapshot};
+use labq_store::{Store, files, snapshot};
 
 use crate::failure::{Result, refuse};
 use crate::provenance::JobCode;
+
+/// The parts of the names of parameters that change how fast a cache is made, and not what it holds.
+const SPEED_WORDS: [&str; 5] = ["batch", "device", "gpu", "threads", "workers"];
 
 /// Checks one job of a submission whose runs work in copies of the project.
 pub(super) fn check(store: &Store, submission: &Submission, code: &JobCode<'_>) -> Result<()> {
@@ -54,7 +59,7 @@ impl Project<'_> {
                 Some((
                     format!(
                         "would use the code in {}, and not its own copy",
-                        self.root.join(folder).display()
+                        files::under(&self.root, &folder).display()
                     ),
                     format!("give that folder by a relative path, {in_place}"),
                 ))
@@ -68,13 +73,22 @@ impl Project<'_> {
                         format!("have it write to {{out}} or to a relative path, {in_place}"),
                     ));
                 }
-                self.is_shared_model(&used.template).then(|| {
-                    (
-                        format!("would have all of its runs save and load {}", used.template),
-                        "have it save to {out}, or put a run's own values into that path"
-                            .to_owned(),
-                    )
-                })
+                let path = Path::new(&used.template);
+                let is_own_model = is_model(path)
+                    && is_named_output(Path::new(path.file_name()?))
+                    && self.code.text.uses_of(path).reads
+                    && !self.code.text.reused().downloads(path);
+                (is_own_model && self.is_shared(used)).then(|| shared(used, "save and load"))
+            }
+            Role::MadeFile | Role::MadeFileOrFolder if self.is_shared(used) => {
+                let mut swept = used.parameters.intersection(&self.code.swept);
+                if let Some(name) =
+                    swept.find(|it| !SPEED_WORDS.iter().any(|word| it.contains(word)))
+                {
+                    return Some(shared(used, &format!("use what one value of {name} gives, in")));
+                }
+                let name = Path::new(&used.template).file_name()?.to_string_lossy();
+                is_named_checkpoint(&name).then(|| shared(used, "go on from one another's"))
             }
             Role::MadeFile | Role::MadeFileOrFolder | Role::Download => None,
         }
@@ -128,14 +142,17 @@ impl Project<'_> {
         is_left_out.then_some(path)
     }
 
-    /// Whether several runs would write one model outside their copies, and read it again.
-    fn is_shared_model(&self, template: &str) -> bool {
-        let (path, text) = (Path::new(template.trim_start_matches("./")), &self.code.text);
-        self.code.submitted.runs.len() > 1
-            && (template.starts_with(['/', '~']) || self.is_linked(path))
-            && is_model(path)
-            && is_named_output(Path::new(path.file_name().unwrap_or_default()))
-            && text.uses_of(path).reads
-            && !text.reused().downloads(path)
+    /// Whether several runs have this very path, outside their copies.
+    fn is_shared(&self, used: &PathUse) -> bool {
+        let path = Path::new(&self.code.submitted.job.directory)
+            .join(used.template.trim_start_matches("./"));
+        used.is_fixed
+            && self.code.has_several_runs
+            && (used.template.starts_with(['/', '~']) || self.is_linked(&path))
     }
+}
+
+fn shared(used: &PathUse, act: &str) -> (String, String) {
+    let help = "put the values that differ between the runs into that path, or use {out}";
+    (format!("would have all of its runs {act} {}", used.template), help.to_owned())
 }

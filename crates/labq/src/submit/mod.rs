@@ -188,12 +188,13 @@ impl SubmitRequest<'_> {
                 self.submitted_jobs(&project_state, &submit_plan, &resuming, &current, &code)?;
             let (submission, data_locks) =
                 self.prepare_submission(&project_state, &submit_plan, jobs, code, capacity)?;
+            let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let clearing = if self.wishes.keeps_data {
                 Clearing::default()
             } else {
                 let starting = resuming.fresh_starts(&submit_plan, self.wishes);
                 let (workspace, state) = (self.workspace, &project_state);
-                let codes = JobCode::read_all(store, &submission);
+                let codes = JobCode::read_all(state, &submission, &runs);
                 if submission.code.snapshot.is_some() && !self.is_on_drive {
                     codes
                         .iter()
@@ -208,7 +209,6 @@ impl SubmitRequest<'_> {
                     &codes,
                 )?
             };
-            let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let draft = client.draft(&project_state, &submission, &runs)?;
             for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;

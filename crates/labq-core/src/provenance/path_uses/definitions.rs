@@ -157,7 +157,7 @@ impl<'a> Definitions<'a> {
     /// Whether an expression is a flag that the command never gives.
     pub fn is_flag_left_off(&self, text: &str, settings: &Settings<'_>) -> bool {
         let Some((_, name)) = text.rsplit_once('.') else { return false };
-        self.flags.iter().any(|it| it == name) && !settings.may_give(name)
+        self.flags.iter().any(|it| it == name) && !settings.has(name)
     }
 }
 

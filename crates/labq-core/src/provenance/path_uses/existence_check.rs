@@ -85,6 +85,7 @@ impl ExistenceCheck {
         if decision.is_some_and(|(head, _)| head == statement.parent) {
             paths.extend(checking.iter().flat_map(|it| paths_read_by(values, it.name)));
         }
+        paths.dedup();
         paths.truncate(MOST_PATHS);
         Some(Self { index, paths, is_listing, if_there, if_missing })
     }

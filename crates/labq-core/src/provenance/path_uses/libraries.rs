@@ -26,7 +26,7 @@ const RESUMING_MARKERS: [&str; 6] = [
 ];
 
 /// The paths that libraries choose by themselves, each after the code that makes them do so.
-const FIXED_PATHS: [(&str, &str); 4] = [
+const CHOSEN_PATHS: [(&str, &str); 4] = [
     // PyTorch Geometric processes a data set only once.
     ("def processed_file_names(", "processed/*.pt"),
     ("pre_transform=", "processed/*.pt"),
@@ -37,28 +37,26 @@ const FIXED_PATHS: [(&str, &str); 4] = [
 
 pub(super) fn path_uses(values: &PathValues<'_>) -> Vec<PathUse> {
     let mut uses = Vec::new();
-    let resuming = values.outline.iter().find(|it| it.has_any(&RESUMING_MARKERS));
-    if let Some(statement) = resuming {
-        let folders = checkpoint_folders(values);
-        uses.extend(
-            folders.iter().map(|it| PathUse::new(Role::MadeFileOrFolder, it, &statement.text)),
-        );
+    let mut add = |templates: &[String], statement: &Statement| {
+        uses.extend(PathUse::of_each(templates, Role::MadeFileOrFolder, &statement.text));
+    };
+    if let Some(resuming) = values.outline.iter().find(|it| it.has_any(&RESUMING_MARKERS)) {
+        checkpoint_folders(values).iter().for_each(|folder| add(folder, resuming));
     }
     for (index, statement) in values.outline.iter().enumerate() {
-        let fixed = FIXED_PATHS.iter().filter(|(code, _)| statement.text.contains(code));
-        let kept = kept_paths(statement).into_iter().flat_map(|it| values.templates(it, index));
-        let mut templates = Vec::from_iter(kept.chain(fixed.map(|(_, path)| (*path).to_owned())));
+        for templates in kept_paths(statement).into_iter().map(|it| values.templates(it, index)) {
+            add(&templates, statement);
+            // The library may add an extension.
+            let in_folders = templates.iter().filter(|it| it.contains('/'));
+            add(&Vec::from_iter(in_folders.map(|it| format!("{it}.*"))), statement);
+        }
+        for (_, path) in CHOSEN_PATHS.iter().filter(|(code, _)| statement.text.contains(code)) {
+            add(&[(*path).to_owned()], statement);
+        }
         if statement.function_name() == Some("processed_file_names") {
             let names = values.results_of("processed_file_names");
-            templates.extend(names.iter().map(|name| format!("processed/{name}")));
+            add(&Vec::from_iter(names.iter().map(|name| format!("*/processed/{name}"))), statement);
         }
-        // The library may add an extension.
-        let with_extension =
-            templates.iter().filter(|it| it.contains('/')).map(|it| format!("{it}.*"));
-        templates.extend(Vec::from_iter(with_extension));
-        uses.extend(
-            templates.iter().map(|it| PathUse::new(Role::MadeFileOrFolder, it, &statement.text)),
-        );
     }
     uses
 }
@@ -102,9 +100,9 @@ fn names_path(keyword: &str) -> bool {
     ["dir", "file", "folder", "fp", "path", "root"].iter().any(|it| keyword.contains(it))
 }
 
-/// Returns the folders in which the job has a trainer save checkpoints.
-pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> Vec<String> {
-    let mut templates = Vec::from_iter(values.settings.named("output_dir"));
+/// Returns the templates of each folder in which the job has a trainer save checkpoints.
+pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> Vec<Vec<String>> {
+    let mut templates = vec![values.settings.named("output_dir")];
     let may_name_one =
         |it: &Statement| it.has_any(&CHECKPOINT_KEYWORDS) || it.has_any(&["CheckpointManager("]);
     for (index, statement) in values.outline.iter().enumerate().filter(|(_, it)| may_name_one(it)) {
@@ -114,7 +112,7 @@ pub(super) fn checkpoint_folders(values: &PathValues<'_>) -> Vec<String> {
                     || (call.name == "CheckpointManager" && *position == 1)
             };
             let folders = call.arguments().into_iter().enumerate().filter(is_folder);
-            templates.extend(folders.flat_map(|(_, it)| values.templates(it.value, index)));
+            templates.extend(folders.map(|(_, it)| values.templates(it.value, index)));
         }
     }
     templates

@@ -14,6 +14,8 @@ mod shell_variables;
 mod template;
 mod writes;
 
+use std::collections::BTreeSet;
+
 use super::outline::Outline;
 use path_values::PathValues;
 use programs::Programs;
@@ -34,12 +36,18 @@ pub enum Role {
     Download,
     /// The job uses it if it is there, and goes on without it.
     OptionalInput,
-    /// The job writes it anew. No other path can be meant.
+    /// The job writes it anew.
     Overwritten,
     WorkingFolder,
     /// Python looks for modules there, before it looks beside the script.
     FirstImportFolder,
     LaterImportFolder,
+}
+
+impl Role {
+    pub fn is_made(self) -> bool {
+        matches!(self, Self::MadeFile | Self::MadeFileOrFolder)
+    }
 }
 
 /// One use of a path.
@@ -48,15 +56,27 @@ pub struct PathUse {
     pub role: Role,
     /// The path, in which `*` stands for what only a run can know.
     pub template: String,
+    /// Whether it is this one path, for every run.
+    pub is_fixed: bool,
+    /// The job's parameters that go into the making of the path.
+    pub parameters: BTreeSet<String>,
     /// The start of the statement that shows this use.
     pub statement: String,
 }
 
 impl PathUse {
-    fn new(role: Role, template: &str, statement: &str) -> Self {
+    /// Returns a use for each template that one expression may stand for.
+    fn of_each(templates: &[String], role: Role, statement: &str) -> Vec<Self> {
         let characters = statement.split_whitespace().flat_map(|word| word.chars().chain([' ']));
         let statement = String::from_iter(characters.take(LONGEST_QUOTE)).trim_end().to_owned();
-        Self { role, template: template.to_owned(), statement }
+        let one = |template: &String| Self {
+            role,
+            template: template.clone(),
+            is_fixed: templates.len() == 1 && !template.contains(template::UNKNOWN),
+            parameters: BTreeSet::new(),
+            statement: statement.clone(),
+        };
+        templates.iter().map(one).collect()
     }
 }
 

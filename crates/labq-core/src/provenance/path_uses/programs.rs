@@ -48,19 +48,33 @@ impl<'a> Programs<'a> {
     pub fn path_uses(self) -> Vec<PathUse> {
         let mut uses = Vec::new();
         for (index, statement) in self.values.outline.iter().enumerate() {
-            let mut add = |role, path: &str| uses.push(PathUse::new(role, path, &statement.text));
             if let Some((role, folder)) = folder_entered(statement) {
-                self.values.templates(folder, index).iter().for_each(|path| add(role, path));
+                let templates = self.values.templates(folder, index);
+                uses.extend(PathUse::of_each(&templates, role, &statement.text));
             }
-            let Some(check) = ExistenceCheck::at(self.values, index) else { continue };
-            let remedy = self.remedy(&check);
-            for path in &check.paths {
-                let role = Ending::of(path).and_then(|it| self.role_of(&it, &check, &remedy));
-                role.into_iter().for_each(|role| add(role, path));
-            }
+            uses.extend(
+                ExistenceCheck::at(self.values, index).iter().flat_map(|it| self.uses_in(it)),
+            );
         }
         uses.extend(self.writes.overwritten);
         uses
+    }
+
+    fn uses_in(&self, check: &ExistenceCheck) -> Vec<PathUse> {
+        let PathValues { outline, settings, .. } = self.values;
+        let remedy = self.remedy(check);
+        let judged = |mut used: PathUse| {
+            used.role = self.role_of(&Ending::of(&used.template)?, check, &remedy)?;
+            if used.is_fixed && used.role.is_made() {
+                let work = self.with_callees(check.if_missing.clone());
+                let work = work.filter(|it| self.act(*it) != Act::Idles);
+                used.parameters
+                    .extend(work.flat_map(|it| settings.parameters_in(&outline[it].text)));
+            }
+            Some(used)
+        };
+        let all = PathUse::of_each(&check.paths, Role::OptionalInput, &outline[check.index].text);
+        all.into_iter().filter_map(judged).collect()
     }
 
     fn role_of(&self, path: &Ending, check: &ExistenceCheck, remedy: &Remedy) -> Option<Role> {

@@ -1,9 +1,9 @@
 //! Judges the paths that shell scripts test for, change to or write to.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
+use super::settings::placeholders_in;
 use super::shell_variables::ShellVariables;
-use super::template::UNKNOWN;
 use super::{PathUse, Role};
 use crate::provenance::expression::{split, without_comment};
 use crate::shell::{PathTest, path_tests};
@@ -41,22 +41,23 @@ pub(super) fn path_uses(texts: &[&str], variables: &ShellVariables) -> Vec<PathU
     for test in texts.iter().flat_map(|text| tests_in(text)) {
         for word in test.paths.iter().map(|it| bare(it)).filter(|it| !tallies.contains(it)) {
             let Some(role) = role_of(word, &test) else { continue };
-            uses.extend(
-                variables.templates(word).iter().map(|it| PathUse::new(role, it, test.text)),
-            );
+            let parameters = test.if_missing.iter().flat_map(|it| placeholders_in(it));
+            let parameters = BTreeSet::from_iter(parameters);
+            let all = PathUse::of_each(&variables.templates(word), role, test.text).into_iter();
+            uses.extend(all.map(|it| PathUse { parameters: parameters.clone(), ..it }));
         }
     }
     for command in commands {
         if let ["cd" | "pushd", folder] = split(command, " ")[..] {
-            let folders = variables.templates(folder);
-            uses.extend(folders.iter().map(|it| PathUse::new(Role::WorkingFolder, it, command)));
+            uses.extend(PathUse::of_each(
+                &variables.templates(folder),
+                Role::WorkingFolder,
+                command,
+            ));
         }
         for word in redirections(command, ">").filter(|it| !tallies.contains(it)) {
-            if let [only] = &variables.templates(word)[..]
-                && !only.contains(UNKNOWN)
-            {
-                uses.push(PathUse::new(Role::Overwritten, only, command));
-            }
+            let all = PathUse::of_each(&variables.templates(word), Role::Overwritten, command);
+            uses.extend(all.into_iter().filter(|it| it.is_fixed));
         }
     }
     uses

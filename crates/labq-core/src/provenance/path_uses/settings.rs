@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::shell_variables::ShellVariables;
-use super::template::{LONGEST_PATH, OUT, UNKNOWN};
+use super::template::{LONGEST_PATH, OUT};
+use crate::provenance::file_uses::words;
+use crate::template;
 
 /// The most values that are kept for one name or one position.
 const MOST_VALUES: usize = 8;
@@ -40,33 +42,39 @@ impl<'a> Settings<'a> {
     }
 
     pub fn named(&self, name: &str) -> Vec<String> {
-        let mut all = self.filled_in(self.values.get(name).into_iter().flatten().copied());
-        if self.gives_parameters() && !all.iter().any(|it| it.starts_with(OUT)) {
-            all.push(UNKNOWN.to_owned());
-        }
-        all
+        self.filled_in(self.values.get(name).into_iter().flatten().copied())
     }
 
     /// Returns a script's arguments at a position, which counts from 0 and leaves out the options.
     pub fn positional(&self, position: usize) -> Vec<String> {
-        let at_position = |words: &Vec<&'a str>| {
+        self.filled_in(self.words_at(position))
+    }
+
+    fn words_at(&self, position: usize) -> impl Iterator<Item = &'a str> {
+        self.command_lines.iter().filter_map(move |words| {
             let is_option = |word: &str| word.starts_with('-');
             let takes_value = |word: &str| is_option(word) && !word.contains('=');
             let pairs = words.iter().zip([&""].into_iter().chain(words));
             let mut plain = pairs.filter(|(word, before)| !is_option(word) && !takes_value(before));
             plain.nth(position).map(|(word, _)| *word)
-        };
-        self.filled_in(self.command_lines.iter().filter_map(at_position))
+        })
     }
 
-    /// Whether the command may give an option, by its name or through `{options}`.
-    pub fn may_give(&self, name: &str) -> bool {
-        self.values.contains_key(name) || self.gives_parameters()
+    pub fn has(&self, name: &str) -> bool {
+        self.values.contains_key(name)
     }
 
-    /// Whether the command passes parameters on without naming them.
-    fn gives_parameters(&self) -> bool {
-        ["options", "overrides"].iter().any(|it| self.values.contains_key(*it))
+    /// Returns the job's parameters that a statement takes from an attribute, a key or `sys.argv`.
+    pub fn parameters_in(&self, statement: &str) -> Vec<String> {
+        let names = statement.split(['.', '[']).skip(1).filter_map(|rest| words(rest).next());
+        let mut given =
+            Vec::from_iter(names.filter_map(|it| self.values.get(it)).flatten().copied());
+        let numbers =
+            statement.split("argv[").skip(1).filter_map(|it| words(it).next()?.parse().ok());
+        given.extend(
+            numbers.filter_map(|it: usize| it.checked_sub(1)).flat_map(|it| self.words_at(it)),
+        );
+        given.into_iter().flat_map(placeholders_in).collect()
     }
 
     fn filled_in(&self, words: impl Iterator<Item = &'a str>) -> Vec<String> {
@@ -82,4 +90,8 @@ impl<'a> Settings<'a> {
 pub(super) fn plain_name(key: &str) -> String {
     let name = key.rsplit('.').next().unwrap_or(key);
     name.trim_matches(['-', '+', '{', '}']).replace('-', "_")
+}
+
+pub(super) fn placeholders_in(text: &str) -> impl Iterator<Item = String> {
+    template::names(text).map(str::to_owned)
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::path_values::PathValues;
-use super::template::{Ending, UNKNOWN};
+use super::template::Ending;
 use super::{PathUse, Role, acts, libraries};
 use crate::provenance::expression::{self, Call};
 use crate::provenance::file_uses::WRITE_MARKERS;
@@ -37,15 +37,15 @@ impl Writes {
             }
             let calls = if appends { Vec::new() } else { expression::calls(&statement.text) };
             for target in calls.iter().flat_map(targets_of) {
-                if let [only] = &values.templates(target, index)[..]
-                    && !only.contains(UNKNOWN)
-                {
-                    writes.overwritten.push(PathUse::new(Role::Overwritten, only, &statement.text));
-                }
+                let templates = values.templates(target, index);
+                let uses = PathUse::of_each(&templates, Role::Overwritten, &statement.text);
+                writes.overwritten.extend(uses.into_iter().filter(|it| it.is_fixed));
             }
         }
         let of_libraries = libraries::checkpoint_folders(values);
-        writes.folders.extend(of_libraries.iter().filter_map(|it| Some(Ending::of(it)?.name)));
+        writes
+            .folders
+            .extend(of_libraries.iter().flatten().filter_map(|it| Some(Ending::of(it)?.name)));
         writes.folders.retain(|name| name.contains(char::is_alphabetic));
         writes
     }
