@@ -1,6 +1,6 @@
 //! Tells from its name what kind of file a path is.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::authorship::words;
 
@@ -47,6 +47,15 @@ pub fn is_named_checkpoint(text: &str) -> bool {
     let known =
         ["checkpoint", "checkpoints", "ckpt", "ckpts", "last", "latest", "restore", "resume"];
     words(text).iter().any(|word| known.contains(&word.as_str()))
+}
+
+/// Whether the end of a path is named like what a training gives, which depends on its parameters.
+pub fn is_named_result(path: &Path) -> bool {
+    let end = PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(3)));
+    let text = end.to_string_lossy();
+    is_named_output(&end)
+        || is_named_checkpoint(&text)
+        || words(&text).iter().any(|it| it == "best")
 }
 
 /// Whether a path has a word with which programs name what they can work out again, as in

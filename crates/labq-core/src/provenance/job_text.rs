@@ -17,6 +17,9 @@ const COPIERS: [&str; 4] = ["copytree", "cp", "rsync", "tar"];
 /// The words with which a program names the folder that it works in.
 const WORKING_FOLDER: [&str; 6] = [".", "./", "$PWD", "os.getcwd", "Path.cwd", "os.curdir"];
 
+/// How many bytes of a job's programs are taken apart, nearest to the command first.
+const MOST_OUTLINED: usize = 5 << 20;
+
 /// The text of a job's command, and of the programs and settings files that it leads to.
 #[derive(Debug, Default)]
 pub struct JobText {
@@ -97,12 +100,15 @@ impl JobText {
         self.path_uses.get_or_init(|| path_uses::find(&self.outline(), &self.unquoted_texts()))
     }
 
-    /// Returns a statement that shows the job to make a file only if it is missing. `inside` is the
+    /// Returns the use that best shows the job to make a file only if it is missing. `inside` is the
     /// file's path from the folder that was searched.
-    pub fn statement_that_makes(&self, inside: &Path, path: &Path) -> Option<&str> {
+    pub fn use_that_makes(&self, inside: &Path, path: &Path) -> Option<&PathUse> {
         let alone = |used| Reused::among(std::slice::from_ref(used));
-        let all = self.path_uses().iter().filter(|it| alone(it).may_make(inside, path));
-        all.min_by_key(|it| !alone(it).makes(inside, path)).map(|it| it.statement.as_str())
+        let all = self
+            .path_uses()
+            .iter()
+            .filter(|it| it.role.is_made() && alone(it).may_make(inside, path));
+        all.min_by_key(|it| (!alone(it).makes(inside, path), it.keys.len()))
     }
 
     /// Whether the job always copies its whole working folder, as for a backup.
@@ -116,8 +122,12 @@ impl JobText {
 
     fn outline(&self) -> Outline {
         let mut outline = Outline::default();
+        let mut room = MOST_OUTLINED;
         for (_, text) in self.files.iter().filter(|(path, _)| needs_quotes(path)) {
-            outline.add_program(text);
+            if let Some(left) = room.checked_sub(text.len()) {
+                outline.add_program(text);
+                room = left;
+            }
         }
         outline
     }

@@ -31,7 +31,7 @@ use crate::value::{Params, Value};
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, FileGroup, Write};
 pub use file_kinds::{
     has_extension, is_archive, is_cache, is_log, is_model, is_named_checkpoint, is_named_output,
-    is_script,
+    is_named_result, is_script,
 };
 pub use file_uses::FileUses;
 pub use job_text::{JobText, plain_data_set_name};

@@ -9,9 +9,7 @@ use jiff::SignedDuration;
 use labq_core::authorship::Period;
 use labq_core::data::Locations;
 use labq_core::data_fingerprint::{DataKind, DataSource};
-use labq_core::provenance::{
-    ExternalKind, Write, entry_text, is_named_checkpoint, is_named_output,
-};
+use labq_core::provenance::{ExternalKind, Write, entry_text, is_named_result};
 use labq_core::run::EventKind;
 use labq_core::submission::Submission;
 use labq_core::text::printable;
@@ -26,7 +24,7 @@ use super::clearing::{Clearing, named_files};
 use super::history;
 use super::job_change::JobChange;
 use super::kinds::is_named_cache;
-use super::reusable::{is_likely_cache, may_reuse};
+use super::reusable::{has_value_of_a_run, is_likely_cache, may_reuse};
 use crate::failure::{Result, refuse};
 use crate::provenance::{CurrentInputs, JobCode};
 use crate::submit::HERE;
@@ -62,21 +60,29 @@ pub fn refuse_old_caches(
     };
     let mut here = job.files_in_data();
     if submission.remote.is_none() {
-        here.extend(job.search(&submission.data)?.run());
+        here.extend(from_their_sets(job.search(&submission.data)?.run(), &submission.data));
     }
     refuse_if_any(job.outdated_and_of_no_run(here)?, HERE)?;
     refuse_if_any(job.outdated_in_project(), HERE)?;
     for host_setup in submission.remote.iter().flat_map(|remote| &remote.host_setups) {
         let there = workspace.ssh.find_caches(&host_setup.host, &job.search(&host_setup.data)?)?;
+        let there = from_their_sets(there, &host_setup.data);
         refuse_if_any(job.outdated_and_of_no_run(there)?, host_setup.name())?;
     }
     Ok(())
 }
 
-/// Whether a path is named like what a training gives, which depends on the run's parameters.
-fn is_named_result(path: &Path) -> bool {
-    let end = PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(3)));
-    is_named_output(&end) || is_named_checkpoint(&end.to_string_lossy())
+/// Starts the path of each file in a data set at that set, which is an input whatever its name.
+fn from_their_sets(mut files: Vec<OwnFile>, data: &Locations) -> Vec<OwnFile> {
+    for file in &mut files {
+        let path = file.path();
+        if let Some((set, inside)) =
+            data.values().find_map(|set| Some((set, path.strip_prefix(set).ok()?)))
+        {
+            (file.root, file.relative.0) = (set.clone(), inside.to_owned());
+        }
+    }
+    files
 }
 
 fn may_go_on_from_result(code: &JobCode<'_>) -> bool {
@@ -190,15 +196,20 @@ impl Job<'_> {
     /// Whether the job may go on from a file that does not fit it. A read-only file is an input.
     fn is_outdated(&self, file: &OwnFile) -> bool {
         let (text, inside, path) = (&self.code.text, &file.relative.0, file.path());
-        let is_new_result = || {
-            self.asks_about_results
-                && self.change.is_new(file.modified)
-                && is_named_result(inside)
-                && text.reused().makes(inside, &path)
-        };
-        !file.is_read_only
-            && (self.change.since(file).is_some() || is_new_result())
-            && may_reuse(text, inside, &path)
+        if file.is_read_only || !may_reuse(text, inside, &path) {
+            return false;
+        }
+        let is_from_before = self.change.since(file).is_some();
+        if !is_named_result(inside) || !text.reused().makes(inside, &path) {
+            return is_from_before;
+        }
+        let keys = text.use_that_makes(inside, &path).map(|it| &it.keys);
+        match keys.and_then(|keys| has_value_of_a_run(&path, keys, self.code.runs)) {
+            Some(has_value) => has_value && (is_from_before || self.asks_about_results),
+            None => {
+                is_from_before || (self.asks_about_results && self.change.is_new(file.modified))
+            }
+        }
     }
 
     /// Many files of one type that only a pattern has matched are samples, and stop nothing.
@@ -213,7 +224,8 @@ impl Job<'_> {
                 || of_type[&path.extension().map(ToOwned::to_owned)] < MANY_SAMPLES
         });
         let Some((path, first)) = caches.first_key_value() else { return Ok(()) };
-        let statement = self.code.text.statement_that_makes(&first.relative.0, path);
+        let statement =
+            self.code.text.use_that_makes(&first.relative.0, path).map(|it| &it.statement);
         let sign = statement.map(|it| format!(", going by `{it}`")).unwrap_or_default();
         let paths = named_files(&Vec::from_iter(caches.keys().cloned()), machine);
         let job = &self.code.submitted.job.name;
@@ -226,7 +238,7 @@ impl Job<'_> {
             ),
             None => (
                 format!("{paths} came from no run, and the runs of {job} may go on from there"),
-                "if they should",
+                "if that does no harm",
             ),
         };
         refuse(

@@ -113,7 +113,7 @@ fn refuse_overwriting_trial(
         return Ok(());
     }
     refuse(
-        format!("a trial could overwrite what {} has saved in writable data", first.run.id),
+        format!("a trial could overwrite what {} has saved outside its own folder", first.run.id),
         "try other values with -p, or add --keep-data if that does no harm",
     )
 }

@@ -2,9 +2,12 @@
 //!
 //! `inside` is always the file's path from the folder that was searched.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use labq_core::authorship::words;
 use labq_core::provenance::{FileUses, JobText, is_archive};
+use labq_core::submission::PlannedRun;
 
 use super::kinds::{has_harmless_name, is_named_cache};
 
@@ -37,4 +40,25 @@ pub fn may_reuse(text: &JobText, inside: &Path, path: &Path) -> bool {
 /// Whether more than its type speaks for a file being a cache.
 pub fn is_likely_cache(text: &JobText, inside: &Path, path: &Path) -> bool {
     text.reused().makes(inside, path) || is_named_cache(inside)
+}
+
+/// Whether a path has some run's value for one of the `keys`, the parameters that the job puts into it.
+/// Returns `None` if the runs have no such parameter.
+pub fn has_value_of_a_run(
+    path: &Path,
+    keys: &BTreeSet<String>,
+    runs: &[&PlannedRun],
+) -> Option<bool> {
+    let end = Vec::from_iter(path.iter().rev().take(4).map(|it| it.to_string_lossy())).join("/");
+    let numbers = end.split(|it: char| !it.is_ascii_digit() && !".e-".contains(it));
+    let numbers = numbers.filter_map(|it| it.trim_matches(['.', 'e', '-']).parse::<f64>().ok());
+    let numbers = Vec::from_iter(numbers);
+    let is_in_path = |value: String| match value.parse::<f64>() {
+        Ok(number) => numbers.contains(&number.abs()),
+        Err(_) => words(&value).iter().any(|word| end.to_lowercase().contains(word)),
+    };
+    let mut values =
+        runs.iter().flat_map(|run| keys.iter().filter_map(|key| run.params.get(key))).peekable();
+    values.peek()?;
+    Some(values.any(|value| is_in_path(value.to_string())))
 }

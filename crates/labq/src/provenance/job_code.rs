@@ -9,6 +9,8 @@ use labq_store::project_state::ProjectState;
 
 pub struct JobCode<'a> {
     pub submitted: &'a SubmittedJob,
+    /// The runs that start.
+    pub runs: &'a [&'a PlannedRun],
     pub files: CodeFiles,
     pub text: JobText,
     /// Whether the job has more than one run, counting those that it has already.
@@ -22,7 +24,7 @@ impl<'a> JobCode<'a> {
     pub fn read_all(
         project_state: &ProjectState,
         submission: &'a Submission,
-        runs: &[&PlannedRun],
+        runs: &'a [&'a PlannedRun],
     ) -> Vec<Self> {
         let read = |submitted: &'a SubmittedJob| {
             let own = runs.get(submitted.runs.start as usize..submitted.runs.end as usize)?;
@@ -35,7 +37,7 @@ impl<'a> JobCode<'a> {
         project_state: &ProjectState,
         submission: &Submission,
         submitted: &'a SubmittedJob,
-        runs: &[&PlannedRun],
+        runs: &'a [&'a PlannedRun],
     ) -> Option<Self> {
         let ProjectState { store, inventory, .. } = project_state;
         let files = CodeFiles::load(store, submission.provenance(submitted).code_files()?)?;
@@ -53,6 +55,6 @@ impl<'a> JobCode<'a> {
             }
         }
         let text = files.text_of(store, command);
-        Some(Self { submitted, files, text, has_several_runs: !others.is_empty(), swept })
+        Some(Self { submitted, runs, files, text, has_several_runs: !others.is_empty(), swept })
     }
 }

@@ -8,9 +8,9 @@ mod dry_run;
 mod entry;
 mod false_options;
 mod inputs;
-mod live_project;
 pub mod notifications;
 mod packing;
+mod paths;
 mod plan;
 mod report;
 mod resuming;
@@ -196,9 +196,7 @@ impl SubmitRequest<'_> {
                 let (workspace, state) = (self.workspace, &project_state);
                 let codes = JobCode::read_all(state, &submission, &runs);
                 if submission.code.snapshot.is_some() && !self.is_on_drive {
-                    codes
-                        .iter()
-                        .try_for_each(|code| live_project::check(store, &submission, code))?;
+                    codes.iter().try_for_each(|code| paths::check(store, &submission, code))?;
                 }
                 old_state::find_old_state(
                     workspace,

@@ -103,6 +103,11 @@ pub(super) fn writes(statement: &Statement) -> bool {
         && !matches!(statement.first_word(), "def" | "if" | "elif")
 }
 
+/// Whether a statement chooses to append to a file if it is there, as in `"a" if exists(path) else "w"`.
+pub(super) fn chooses_mode(statement: &Statement) -> bool {
+    statement.has_any(&["'a' if ", "\"a\" if ", "else 'a'", "else \"a\""])
+}
+
 /// Whether a statement adds rows to a table.
 pub(super) fn appends(statement: &Statement) -> bool {
     statement.has_any(&[", 'a'", ", \"a\"", ",'a'", ",\"a\"", "='a'", "=\"a\""])

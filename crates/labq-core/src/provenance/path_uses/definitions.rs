@@ -157,7 +157,7 @@ impl<'a> Definitions<'a> {
     /// Whether an expression is a flag that the command never gives.
     pub fn is_flag_left_off(&self, text: &str, settings: &Settings<'_>) -> bool {
         let Some((_, name)) = text.rsplit_once('.') else { return false };
-        self.flags.iter().any(|it| it == name) && !settings.has(name)
+        self.flags.iter().any(|it| it == name) && !settings.has_option(name)
     }
 }
 
@@ -170,6 +170,11 @@ pub(super) fn assignment(statement: &str) -> Option<(&str, &str)> {
     if let Some(rest) = statement.strip_prefix("for ") {
         let (name, items) = rest.split_once(" in ")?;
         return Some((name.trim_start_matches('('), items.trim_end_matches([':', '{', ' '])));
+    }
+    // The value of `a += b` is the whole statement.
+    if let Some(parts) = ["+=", "/="].map(|it| split(statement, it)).iter().find(|it| it.len() == 2)
+    {
+        return Some((parts[0], statement));
     }
     let parts = [split(statement, "<-"), split(statement, "=")];
     let [target, value] = parts.iter().find(|it| it.len() == 2)?[..] else { return None };

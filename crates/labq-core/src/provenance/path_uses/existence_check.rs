@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::definitions::assignment;
 use super::path_values::PathValues;
-use crate::provenance::expression::{self, Call, split};
+use super::switches::is_switched_off;
+use crate::provenance::expression::{self, Call};
 use crate::provenance::file_uses::{calls_reader, words};
 
 /// The ends of the names of calls that ask whether a path is there.
@@ -89,16 +90,6 @@ impl ExistenceCheck {
         paths.truncate(MOST_PATHS);
         Some(Self { index, paths, is_listing, if_there, if_missing })
     }
-}
-
-/// Whether a statement lies under a flag that the command never gives.
-fn is_switched_off(values: &PathValues<'_>, index: usize) -> bool {
-    let conditions = values.outline.around(index).filter_map(|it| {
-        let condition = it.text.strip_prefix("if ")?.trim_end_matches(':');
-        Some(condition).filter(|it| !it.contains(" or "))
-    });
-    let mut clauses = conditions.flat_map(|it| split(it, " and "));
-    clauses.any(|it| !it.contains(' ') && values.definitions.is_flag_left_off(it, values.settings))
 }
 
 fn asks(call: &str) -> bool {

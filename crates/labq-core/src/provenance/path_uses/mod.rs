@@ -5,12 +5,14 @@ mod definitions;
 mod existence_check;
 mod format_string;
 mod libraries;
+mod parameters;
 mod path_values;
 mod programs;
 mod reused;
 mod scripts;
 mod settings;
 mod shell_variables;
+mod switches;
 mod template;
 mod writes;
 
@@ -56,10 +58,12 @@ pub struct PathUse {
     pub role: Role,
     /// The path, in which `*` stands for what only a run can know.
     pub template: String,
-    /// Whether it is this one path, for every run.
+    /// Whether the text gives only this one path, and all of it.
     pub is_fixed: bool,
-    /// The job's parameters that go into the making of the path.
-    pub parameters: BTreeSet<String>,
+    /// The job's parameters that may decide which path it is.
+    pub keys: BTreeSet<String>,
+    /// The job's parameters that go into what the job makes there.
+    pub ingredients: BTreeSet<String>,
     /// The start of the statement that shows this use.
     pub statement: String,
 }
@@ -73,7 +77,8 @@ impl PathUse {
             role,
             template: template.clone(),
             is_fixed: templates.len() == 1 && !template.contains(template::UNKNOWN),
-            parameters: BTreeSet::new(),
+            keys: BTreeSet::new(),
+            ingredients: BTreeSet::new(),
             statement: statement.clone(),
         };
         templates.iter().map(one).collect()

@@ -95,7 +95,13 @@ impl<'a> PathValues<'a> {
         let Source { text, index } = source;
         let parts = |separator| Some(split(text, separator)).filter(|it| it.len() > 1);
         let enclosed = text.strip_prefix(['(', '[']).and_then(|it| it.strip_suffix([')', ']']));
-        if let Some(choices) = parts(",").or_else(|| parts(" else ")).or_else(|| parts(" or ")) {
+        if let Some(all) = parts("+=") {
+            self.joined(&all, "", index)
+        } else if let Some(all) = parts("/=") {
+            self.joined(&all, "/", index)
+        } else if let Some(choices) =
+            parts(",").or_else(|| parts(" else ")).or_else(|| parts(" or "))
+        {
             self.any_of(choices.into_iter().map(|text| Source { text, index }))
         } else if let Some(all) = parts(" for ").or_else(|| parts(" if ")) {
             self.evaluate(Source { text: all[0], index })
@@ -162,7 +168,11 @@ impl<'a> PathValues<'a> {
             given.extend(self.any_of(self.definitions.field(name).iter().copied()));
             given.extend(self.returned_by(name));
             self.open_settings.borrow_mut().pop();
-            given.retain(|it| !it.contains(ITSELF));
+            let (extended, plain): (Vec<_>, Vec<_>) =
+                given.into_iter().partition(|it| it.contains(ITSELF));
+            let base = plain.first().map_or(UNKNOWN, String::as_str);
+            given =
+                extended.iter().map(|it| it.replace(ITSELF, base)).chain(plain.clone()).collect();
         }
         given
     }

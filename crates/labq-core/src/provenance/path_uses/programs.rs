@@ -11,7 +11,7 @@ use super::existence_check::ExistenceCheck;
 use super::path_values::PathValues;
 use super::template::Ending;
 use super::writes::Writes;
-use super::{PathUse, Role};
+use super::{PathUse, Role, parameters};
 use crate::provenance::file_kinds::is_named_checkpoint;
 use crate::provenance::file_uses::calls_reader;
 use crate::provenance::outline::Statement;
@@ -31,7 +31,7 @@ pub(super) struct Programs<'a> {
 
 /// What a program does for want of a path.
 enum Remedy {
-    /// It fails, or it only clears the way or makes a folder.
+    /// It fails, or it only clears the way, starts a tally or makes a folder.
     Unneeded,
     Fetches,
     Builds,
@@ -61,15 +61,18 @@ impl<'a> Programs<'a> {
     }
 
     fn uses_in(&self, check: &ExistenceCheck) -> Vec<PathUse> {
-        let PathValues { outline, settings, .. } = self.values;
-        let remedy = self.remedy(check);
+        let (outline, remedy, keys) = (self.values.outline, self.remedy(check), OnceCell::new());
         let judged = |mut used: PathUse| {
             used.role = self.role_of(&Ending::of(&used.template)?, check, &remedy)?;
-            if used.is_fixed && used.role.is_made() {
+            if used.role.is_made() {
+                used.keys = keys
+                    .get_or_init(|| parameters::behind(self.values, [check.index].into_iter()))
+                    .clone();
+            }
+            if used.role.is_made() && used.is_fixed {
                 let work = self.with_callees(check.if_missing.clone());
-                let work = work.filter(|it| self.act(*it) != Act::Idles);
-                used.parameters
-                    .extend(work.flat_map(|it| settings.parameters_in(&outline[it].text)));
+                used.ingredients =
+                    parameters::behind(self.values, work.filter(|it| self.act(*it) != Act::Idles));
             }
             Some(used)
         };
@@ -111,7 +114,11 @@ impl<'a> Programs<'a> {
         let gives_up =
             last_act.leaves() && (if_there.is_empty() || !self.only_skips(if_there.clone()));
         let fails = last_act == Act::Fails || (gives_up && last_act == Act::Exits);
-        if only_prepares || matches!(first_act(if_there), Some(Act::Fails | Act::Deletes)) {
+        let is_tally = acts::chooses_mode(&self.values.outline[check.index]);
+        if only_prepares
+            || is_tally
+            || matches!(first_act(if_there), Some(Act::Fails | Act::Deletes))
+        {
             Remedy::Unneeded
         } else if work.contains(&Act::Fetches) && !self.saves_after_fetching(if_missing.clone()) {
             Remedy::Fetches

@@ -41,10 +41,11 @@ pub(super) fn path_uses(texts: &[&str], variables: &ShellVariables) -> Vec<PathU
     for test in texts.iter().flat_map(|text| tests_in(text)) {
         for word in test.paths.iter().map(|it| bare(it)).filter(|it| !tallies.contains(it)) {
             let Some(role) = role_of(word, &test) else { continue };
-            let parameters = test.if_missing.iter().flat_map(|it| placeholders_in(it));
+            let work = test.if_missing.iter().filter(|_| role.is_made());
+            let parameters = work.flat_map(|it| placeholders_in(it));
             let parameters = BTreeSet::from_iter(parameters);
             let all = PathUse::of_each(&variables.templates(word), role, test.text).into_iter();
-            uses.extend(all.map(|it| PathUse { parameters: parameters.clone(), ..it }));
+            uses.extend(all.map(|it| PathUse { ingredients: parameters.clone(), ..it }));
         }
     }
     for command in commands {

@@ -1,6 +1,6 @@
 //! The values that a job's command, shell scripts and settings files give to its programs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::shell_variables::ShellVariables;
 use super::template::{LONGEST_PATH, OUT};
@@ -13,6 +13,8 @@ const MOST_VALUES: usize = 8;
 pub(super) struct Settings<'a> {
     /// The words that follow each name, as in `--name x` and `name: x`.
     values: HashMap<String, Vec<&'a str>>,
+    /// Those of the names that are options, and no keys of a settings file.
+    options: HashSet<String>,
     /// The arguments of each script that is started.
     command_lines: Vec<Vec<&'a str>>,
     pub variables: ShellVariables,
@@ -22,10 +24,14 @@ impl<'a> Settings<'a> {
     /// The last of the texts is the command.
     pub fn read(texts: &[&'a str]) -> Self {
         let mut values: HashMap<_, Vec<_>> = HashMap::new();
+        let mut options = HashSet::new();
         for text in texts.iter().rev() {
             let all = text.split(|it: char| it.is_whitespace() || "=:,\"'".contains(it));
             let all = all.filter(|word| !word.is_empty());
             for (key, value) in all.clone().zip(all.skip(1).chain([""])) {
+                if key.starts_with("--") {
+                    options.insert(plain_name(key));
+                }
                 let known = values.entry(plain_name(key)).or_default();
                 if known.len() < MOST_VALUES {
                     known.push(value);
@@ -38,7 +44,7 @@ impl<'a> Settings<'a> {
         };
         let commands = texts.iter().rev().flat_map(|text| text.split([';', '&', '|']));
         let command_lines = commands.filter_map(arguments).take(MOST_VALUES).collect();
-        Self { values, command_lines, variables: ShellVariables::read(texts) }
+        Self { values, options, command_lines, variables: ShellVariables::read(texts) }
     }
 
     pub fn named(&self, name: &str) -> Vec<String> {
@@ -60,8 +66,8 @@ impl<'a> Settings<'a> {
         })
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.values.contains_key(name)
+    pub fn has_option(&self, name: &str) -> bool {
+        self.options.contains(name)
     }
 
     /// Returns the job's parameters that a statement takes from an attribute, a key or `sys.argv`.

@@ -109,6 +109,7 @@ fn inputs_outputs_and_downloads_are_not_reused() {
         "if !isfile(\"data/f.npy\")\n  throw(ArgumentError())\nend",
         "if not isdir('data/tokens'):\n  os.system('mkdir -p data/tokens')",
         "if exists('data/f.npy'):\n  x = load()\nelse:\n  x = other().to_numpy()",
+        "p = 'data/train.csv'\nm = 'a' if exists(p) else 'w'\nopen(p, m).write(row)",
         "def é(é, (:\n  if é.é.exists(é[', ): é.save(é",
     ] {
         assert!(files(&find(&[program])).is_empty(), "{program}");

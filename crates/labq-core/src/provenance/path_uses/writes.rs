@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::path_values::PathValues;
+use super::switches::is_switched_off;
 use super::template::Ending;
-use super::{PathUse, Role, acts, libraries};
+use super::{PathUse, Role, acts, libraries, parameters};
 use crate::provenance::expression::{self, Call};
 use crate::provenance::file_uses::WRITE_MARKERS;
 
@@ -38,8 +39,13 @@ impl Writes {
             let calls = if appends { Vec::new() } else { expression::calls(&statement.text) };
             for target in calls.iter().flat_map(targets_of) {
                 let templates = values.templates(target, index);
-                let uses = PathUse::of_each(&templates, Role::Overwritten, &statement.text);
-                writes.overwritten.extend(uses.into_iter().filter(|it| it.is_fixed));
+                let mut uses = PathUse::of_each(&templates, Role::Overwritten, &statement.text);
+                if let Some(used) =
+                    uses.pop().filter(|it| it.is_fixed && !is_switched_off(values, index))
+                {
+                    let keys = parameters::behind_expression(values, target, index);
+                    writes.overwritten.push(PathUse { keys, ..used });
+                }
             }
         }
         let of_libraries = libraries::checkpoint_folders(values);

@@ -116,3 +116,61 @@ print('loss', rate)
     describe(lab, program, "metrics.loss = 'loss (\\d+)'")
     lab.labq("run", "-p", "n=1,2", "-j", "1")
     assert "No winner" in lab.labq("results").stdout
+
+
+OPTIONS = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--n")
+parser.add_argument("--to", default="data")
+parser.add_argument("--mode")
+args = parser.parse_args()
+"""
+WITH_OPTIONS = "python3 train.py {options} --mode eval"
+SAVE_AND_LOAD = """
+path = os.path.join(folder, "best.pt")
+os.makedirs(folder, exist_ok=True)
+open(path, "w").write(args.n)
+rate = open(path).read()
+"""
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "args.to = os.path.join(args.to, f'n{args.n}')\nfolder = args.to" + SAVE_AND_LOAD,
+        "folder = 'data/a'\nfolder += str(os.getpid())" + SAVE_AND_LOAD,
+        "if args.mode == 'train': open('data/best.pt', 'w')\nopen('data/best.pt')\nrate = args.n",
+    ],
+)
+def test_runs_that_only_seem_to_share_a_model(lab, program):
+    describe(lab, OPTIONS + program, command=WITH_OPTIONS)
+    lab.write("data/best.pt", "mine")
+    lab.labq("run", "-p", "n=1,2")
+    assert rates(lab) == ["1", "2"]
+
+
+def test_a_parameter_reaches_a_cache_through_a_function(lab):
+    program = """
+def load(size):
+    if not os.path.exists("data/f.pkl"):
+        open("data/f.pkl", "w").write(size)
+    return open("data/f.pkl").read()
+rate = load(args.n)
+"""
+    describe(lab, OPTIONS + program, command=WITH_OPTIONS)
+    assert "one value of n" in lab.refusal("run", "-p", "n=1,2")
+
+
+def test_a_checkpoint_by_hand_stops_only_the_runs_with_its_values(lab):
+    program = """
+path = os.path.join(args.to, f"n{float(args.n)}", "last.pt")
+rate = open(path).read() if os.path.exists(path) else args.n
+os.makedirs(os.path.dirname(path), exist_ok=True)
+open(path, "w").write(rate)
+"""
+    describe(lab, OPTIONS + program, command=WITH_OPTIONS)
+    lab.write("data/n5.0/last.pt", "mine")
+    lab.labq("run", "-p", "n=1,2")
+    assert rates(lab) == ["1", "2"]
+    assert "n5.0/last.pt on this machine came from no run" in lab.refusal("run", "-p", "n=5")

@@ -1,0 +1,44 @@
+//! Finds a file that all runs of a job would share, although each should have its own.
+
+use std::path::Path;
+
+use labq_core::provenance::{PathUse, Role, is_model, is_named_checkpoint, is_named_result};
+
+use super::{Fault, JobInProject, is_absolute};
+
+/// The parts of the names of parameters that change how fast a cache is made, and not what it holds.
+const SPEED_WORDS: [&str; 5] = ["batch", "device", "gpu", "threads", "workers"];
+
+pub fn fault(job: &JobInProject<'_>, used: &PathUse) -> Option<Fault> {
+    let (code, path) = (job.code, Path::new(&used.template));
+    let is_one_for_all =
+        used.is_fixed && code.has_several_runs && used.keys.is_disjoint(&code.swept);
+    if !is_one_for_all || !(is_absolute(&used.template) || job.is_linked(&job.resolve(path))) {
+        return None;
+    }
+    let name = Path::new(path.file_name()?);
+    let changes_content = |it: &&String| !SPEED_WORDS.iter().any(|word| it.contains(word));
+    let is_own_model = || {
+        is_model(name)
+            && is_named_result(name)
+            && code.text.uses_of(path).reads
+            && !code.text.reused().downloads(path)
+    };
+    let act = if let Some(swept) = used.ingredients.intersection(&code.swept).find(changes_content)
+    {
+        format!("use what one value of {swept} gives, in")
+    } else if used.role.is_made() && is_named_checkpoint(&name.to_string_lossy()) {
+        "go on from one another's".to_owned()
+    } else if used.role == Role::Overwritten && is_own_model() {
+        "save and load".to_owned()
+    } else {
+        return None;
+    };
+    Some(Fault {
+        outcome: format!("have all of its runs {act} {}", used.template),
+        help:
+            "put the values that differ between the runs into that path, or use {out}; if labq has \
+               misread the job, add --keep-data"
+                .to_owned(),
+    })
+}
