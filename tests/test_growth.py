@@ -132,7 +132,8 @@ def test_one_run_is_explained_and_cancelled_while_its_journal_grows(lab):
     lab.started(1)
     assert lab.json("logs", "a.221.0")["logs"][0]["state"] == "running"
     assert len(cache_files(lab)) == 2
-    assert "held by a.221.0" in lab.labq("why", "a.230.0").stdout
+    # The runs before it count as running until their results are on disk.
+    until(lambda: "held by a.221.0" in lab.labq("why", "a.230.0").stdout)
     assert "1 cancelled" in lab.labq("cancel", "a.230.0").stderr
     assert "1 cancelled" in lab.labq("cancel", "a.221.0").stderr
     assert "Nothing to cancel" in lab.labq("cancel", "a.7.0").stderr
