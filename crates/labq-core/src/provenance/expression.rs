@@ -40,6 +40,9 @@ impl<'a> From<&'a str> for Argument<'a> {
 
 /// Splits at a separator that is outside all quotes and brackets, and trims the parts.
 pub(super) fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
+    if !text.contains(separator) {
+        return vec![text.trim()];
+    }
     let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0_usize);
     for (at, character) in unquoted(text) {
         match character {
@@ -93,6 +96,9 @@ pub(super) fn string(text: &str) -> Option<&str> {
 
 /// Returns a line up to its comment.
 pub(super) fn without_comment(line: &str) -> &str {
+    if !line.contains('#') {
+        return line;
+    }
     unquoted(line).find(|(_, it)| *it == '#').map_or(line, |(at, _)| &line[..at])
 }
 

@@ -95,7 +95,8 @@ impl Act {
 
 pub(super) fn writes(statement: &Statement) -> bool {
     let is_mode = |marker: &str| marker.starts_with(['"', '\'']) && statement.text.contains(marker);
-    let is_called = |marker: &str| statement.calls().any(|call| call.contains(marker));
+    let calls = Vec::from_iter(statement.calls());
+    let is_called = |marker: &str| calls.iter().any(|call| call.contains(marker));
     let has_marker = WRITE_MARKERS.iter().any(|marker| is_mode(marker) || is_called(marker));
     (has_marker || statement.has_any(&MOVING_MARKERS) || statement.text.starts_with("write."))
         && !is_called("load")

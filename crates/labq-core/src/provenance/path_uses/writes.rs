@@ -25,6 +25,9 @@ impl Writes {
     pub fn find(values: &PathValues<'_>) -> Self {
         let mut writes = Self::default();
         for (index, statement) in values.outline.iter().enumerate() {
+            if !statement.text.contains('(') {
+                continue;
+            }
             let appends = acts::appends(statement);
             if !appends && !acts::writes(statement) {
                 continue;
