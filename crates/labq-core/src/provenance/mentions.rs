@@ -5,8 +5,6 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 /// The extensions of notes, tables, pictures and logs. No tool loads these unless it is told to.
 const DOCUMENT_EXTENSIONS: [&str; 30] = [
     "bak", "bib", "csv", "docx", "eps", "err", "gif", "htm", "html", "ipynb", "jpeg", "jpg",
@@ -48,7 +46,7 @@ pub(super) fn needs_quotes(path: &Path) -> bool {
 }
 
 /// The paths that some commands and files mention.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Mentions {
     /// The last part of each path.
     has_name_of: HashSet<String>,
@@ -62,7 +60,7 @@ pub struct Mentions {
 }
 
 /// A file name with a wildcard. An empty part matches anything.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Pattern {
     folder: String,
     start: String,
