@@ -159,7 +159,7 @@ impl Log {
             if error.is_follow_on {
                 gap.output_at_report = Some(gap.output);
                 if !gap.has_work() && found.is_none() {
-                    follow_on = Some(self.last_words_before(at, error));
+                    follow_on = Some(self.with_last_words(at, error));
                 }
                 continue;
             }
@@ -182,10 +182,13 @@ impl Log {
     }
 
     /// Lets a launcher's report of an exit quote what the process said last, if that is plain output.
-    fn last_words_before(&self, at: usize, report: LogError) -> LogError {
+    /// `srun` hears of output and of exits on different connections, so its report may come first.
+    fn with_last_words(&self, at: usize, report: LogError) -> LogError {
         let is_said =
             |line: &&Line| !matches!(line.kind, Kind::Noise | Kind::Warning | Kind::FollowOn);
-        match self.lines[..at].iter().rfind(is_said) {
+        let (before, after) = self.lines.split_at(at);
+        let late = if after[0].text.starts_with("srun:") { after } else { &[] };
+        match before.iter().rfind(is_said).or_else(|| late.iter().find(is_said)) {
             Some(last) if last.kind == Kind::Output && !report.has_lost_peer() => {
                 LogError { quote: shortened(last.text.trim(), 0), ..report }
             }

@@ -36,6 +36,21 @@ fn a_programs_own_error_counts_before_those_that_follow_from_it() {
     assert_eq!(found(&[handled, killed, launcher]).code(), Some("out-of-memory"));
 }
 
+#[test]
+fn the_last_words_of_a_task_count_wherever_srun_puts_them() {
+    let reports = [
+        "srun: error: n2: task 1: Exited with exit code 3",
+        "srun: launch/slurm: _step_signal: Terminating StepId=3.0",
+        "slurmstepd-n1: error: *** STEP 3.0 ON n1 CANCELLED AT 2026-01-31T14:05:09 ***",
+        "srun: error: n1: task 0: Terminated",
+        "srun: Force Terminated StepId=3.0",
+    ];
+    for at in 0..=reports.len() {
+        let log = [&reports[..at], &["boom"], &reports[at..]].concat().join("\n");
+        assert_eq!(first_error(&log).unwrap().quote, "boom", "{log}");
+    }
+}
+
 #[derive(Deserialize)]
 struct Label {
     exit: i32,

@@ -16,6 +16,8 @@ use crate::supervisor::monitor::ProcessOutcome;
 
 /// How many lines at the end of a log are searched for what `srun` says of a task.
 const SEARCHED_LINES: usize = 100;
+/// The exit codes of `srun` after it has ended tasks with SIGKILL or SIGTERM.
+const KILLED_TASK_CODES: [i32; 2] = [137, 143];
 
 static FAILED_TASK: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r"^srun: error: (\S+): (tasks? [\d,-]+): Exited with exit code (\d+)").ok()
@@ -102,8 +104,10 @@ pub fn blame_task(exit: &mut Exit, mark: &Mark) {
     };
     let lines = mark.last_lines(SEARCHED_LINES).unwrap_or_default();
     let is_slurms = |line: &&String| line.starts_with("srun:") || line.starts_with("slurmstepd");
-    // A command that went on to another step has failed for another reason.
-    if !lines.last().is_some_and(|line| is_slurms(&line)) {
+    // A command that went on to another step has failed for another reason. But a task's output
+    // may also come after the last line of `srun`.
+    let has_code_of_srun = exit.code.is_some_and(|code| KILLED_TASK_CODES.contains(&code));
+    if !has_code_of_srun && !lines.last().is_some_and(|line| is_slurms(&line)) {
         return;
     }
     let Some(found) = lines.iter().find_map(|line| pattern.captures(line)) else { return };
