@@ -182,6 +182,13 @@ def test_a_cache_outside_the_project_at_the_first_submission(lab, expression):
     assert_asked_about(lab, kept / "f.npy", "-p", "n=1")
 
 
+def test_a_cache_in_a_hidden_folder_outside_the_project(lab):
+    (hidden := lab.folder / "corpus/.cache").mkdir(parents=True)
+    lab.env.update(CORPUS=str(hidden.parent))
+    try_and_edit(lab, caching_at("os.path.join(os.environ['CORPUS'], '.cac' + 'he', 'f.npy')"))
+    assert_asked_about(lab, hidden / "f.npy", "-p", "n=1")
+
+
 RESUMING = """
 import os
 from pathlib import Path

@@ -66,14 +66,15 @@ def test_data_on_a_disk_that_is_named_like_a_cache_counts(lab):
     assert list(stale(lab)) == ["a.1.0"]
 
 
-def test_a_program_of_the_users_on_the_path_is_code(lab):
-    put(program := lab.folder / "home/bin/simulate", "#!/bin/sh\necho 1")
+@pytest.mark.parametrize("name", ["simulate", "pipeline"])
+def test_a_program_of_the_users_on_the_path_is_code(lab, name):
+    put(program := lab.folder / "home/bin" / name, "#!/bin/sh\necho 1")
     program.chmod(0o755)
     lab.env["PATH"] = f"{program.parent}:{lab.env['PATH']}"
-    lab.write("run.sh", "OMP=1 nice simulate")
+    lab.write("run.sh", f"OMP=1 nice {name}")
     lab.write("other.sh", "echo 1")
     lab.describe(
-        "jobs.a.command = 'simulate'\njobs.b.command = 'sh run.sh'\njobs.c.command = 'sh other.sh'"
+        f"jobs.a.command = '{name}'\njobs.b.command = 'sh run.sh'\njobs.c.command = 'sh other.sh'"
     )
     lab.labq("run")
     put(program, "#!/bin/sh\necho 22")

@@ -117,6 +117,8 @@ BACKUPS = {
     "tar": 'os.system("mkdir $LABQ_OUT/exp; tar czf $LABQ_OUT/exp/code.tar.gz *.py *.csv")',
     "folder elsewhere": 'shutil.copytree(os.getcwd(), os.path.expanduser("~/backups/1"))',
     "tar elsewhere": 'os.system("tar czf ~/code.tgz .")',
+    "under an if": 'if not os.getenv("RANK"): shutil.copytree(".", os.getenv("HOME") + "/1")',
+    "by a helper": 'save = shutil.make_archive; save(os.getenv("HOME") + "/code", "zip")',
 }
 
 

@@ -100,6 +100,13 @@ def test_a_cache_that_no_swept_parameter_goes_into_is_shared(lab):
     assert rates(lab) == ["0.01"] * 2
 
 
+def test_only_its_own_option_skips_the_checks(lab):
+    describe(lab, "open('data/model.pt', 'w').write('1')\nrate = open('data/model.pt').read()")
+    assert "--no-path-checks" in lab.refusal("run", "-p", "n=1,2", "--keep-data")
+    lab.labq("run", "-p", "n=1,2", "-j", "1", "--no-path-checks")
+    assert rates(lab) == ["1", "1"]
+
+
 def test_a_later_value_does_not_get_the_cache_of_an_earlier_one(lab):
     program = "if not os.path.exists('data/f.npy'): open('data/f.npy', 'w').write(sys.argv[1])"
     describe(lab, program + "\nrate = open('data/f.npy').read()")

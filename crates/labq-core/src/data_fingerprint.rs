@@ -22,6 +22,9 @@ pub struct DataFingerprint {
     /// A hash of the names and the bytes. Large data is hashed later, and has none here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
+    /// The files that had been written to on the run's host, each with its hash unless it was gone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub altered: BTreeMap<String, Option<String>>,
 }
 
 impl DataFingerprint {

@@ -20,7 +20,7 @@ const NAMED_DEPTH: usize = 2;
 const MOST_NEIGHBOURS: usize = 200_000;
 
 /// Where to look on one machine, and what for.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CacheSearch {
     /// The files and folders that the job is known to use there.
     pub paths: Vec<PathBuf>,

@@ -25,6 +25,7 @@ mod lines;
 pub mod metrics;
 pub mod notifications;
 pub mod old_state;
+pub mod originals;
 pub mod own_files;
 pub mod parallel;
 pub mod ports;

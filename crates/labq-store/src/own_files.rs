@@ -16,6 +16,9 @@ const MOST_ENTRIES: usize = 200_000;
 /// The most files of one type that a search returns from one folder.
 const MOST_ALIKE: usize = 100;
 
+const TOOL_FOLDERS: [&str; 7] =
+    [".git", ".labq", ".dvc", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".snapshot"];
+
 /// A file that belongs to the user.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OwnFile {
@@ -80,9 +83,9 @@ pub fn nearest(paths: Vec<PathBuf>, is_wanted: impl Fn(&Path, &Path) -> bool) ->
     found
 }
 
-/// Whether a folder is hidden, an environment or another project.
+/// Whether a folder holds a tool's own files, an environment or another project.
 fn is_of_its_own(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
+    TOOL_FOLDERS.iter().any(|it| folder.ends_with(it))
         || is_environment(folder)
         || [".git", ".labq"].iter().any(|it| files::exists(&folder.join(it)))
 }

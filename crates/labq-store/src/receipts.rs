@@ -89,18 +89,37 @@ impl HoldingsQuery {
     }
 }
 
-/// Returns the files that were sent to `root` and are gone, relative to it. There are none for data
-/// that labq has not sent.
-pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
-    let Some(store_root) = store_of(root) else {
-        return Ok(Vec::new());
+/// A file or a link that this host has a receipt for.
+#[derive(Debug)]
+pub struct SentFile {
+    pub path: PathBuf,
+    version: u64,
+}
+
+impl SentFile {
+    /// A link always counts as unchanged, since its target has a receipt of its own.
+    pub fn is_as_sent(&self) -> bool {
+        let found = self.path.symlink_metadata();
+        found.is_ok_and(|it| it.is_symlink() || Stamp::of(&it).version == self.version)
+    }
+}
+
+/// Returns the files that were sent to `root`. There are none for data that labq has not sent.
+pub fn sent_files(root: &Path) -> io::Result<Vec<SentFile>> {
+    let receipts = store_of(root).map(read).transpose()?.unwrap_or_default();
+    let sent = |(path, receipt): (PathBuf, Receipt)| {
+        let version = receipt.there.filter(|it| *it != Node::Folder.version())?;
+        path.starts_with(root).then_some(SentFile { path, version })
     };
-    let receipts = read(store_root)?;
+    Ok(receipts.into_iter().filter_map(sent).collect())
+}
+
+/// Returns the files that were sent to `root` and are gone, relative to it.
+pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
+    let sent = sent_files(root)?;
     let mut expected: BTreeMap<&Path, Vec<&Path>> = BTreeMap::new();
-    for (path, receipt) in receipts.iter().filter(|(path, _)| path.starts_with(root)) {
-        if receipt.there.is_some_and(|version| version != Node::Folder.version()) {
-            expected.entry(files::parent(path)).or_default().push(path);
-        }
+    for SentFile { path, .. } in &sent {
+        expected.entry(files::parent(path)).or_default().push(path);
     }
     // On a cluster's file system, listing a folder costs much less than asking for each file.
     let mut lost = Vec::new();

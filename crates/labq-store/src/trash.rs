@@ -34,9 +34,17 @@ impl Trashed<'_> {
     }
 }
 
-/// Returns a new folder for files that `labq data pull` replaces.
+/// Returns a new folder for the user's data files that a run or `labq data pull` has replaced.
 pub fn for_data(store: &Store, name: &str) -> PathBuf {
     store.trash().join("data").join(format!("{name}-{}", Timestamp::now().as_millisecond()))
+}
+
+/// Returns the folders of [`for_data`] that are in the trash.
+pub fn data_bins(store: &Store) -> Result<Vec<PathBuf>> {
+    let mut bins =
+        Vec::from_iter(files::entries(&store.trash().join("data"))?.iter().map(|it| it.path()));
+    bins.sort();
+    Ok(bins)
 }
 
 fn bin(store: &Store, entry: u32) -> PathBuf {

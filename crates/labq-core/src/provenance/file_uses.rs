@@ -104,8 +104,9 @@ impl FileUses {
         let statements = statements(text, is_program);
         let naming = statements.iter().filter(|statement| statement.contains(file_name));
         let holders: HashSet<String> = naming.filter_map(|it| holder_in(it)).collect();
-        let is_named_in =
-            |text: &str| text.contains(file_name) || words(text).any(|word| holders.contains(word));
+        let is_named_in = |text: &str| {
+            text.contains(file_name) || identifiers(text).any(|word| holders.contains(word))
+        };
         for statement in statements.iter().filter(|it| is_named_in(it)) {
             let has_any = |markers: &[&str]| markers.iter().any(|it| statement.contains(it));
             let redirects = |arrow| {
@@ -137,7 +138,7 @@ impl FileUses {
 
 /// Whether a statement of a program has a call that reads a file.
 pub(super) fn calls_reader(statement: &str) -> bool {
-    let calls = statement.split('(').rev().skip(1).filter_map(|before| words(before).last());
+    let calls = statement.split('(').rev().skip(1).filter_map(|before| identifiers(before).last());
     let reads = |word: &str| word == "open" || READING_WORDS.iter().any(|it| word.starts_with(it));
     let mut calls = calls.filter(|call| {
         ASKING_CALLS.contains(call) || *call == "from_pretrained" || call.split('_').any(reads)
@@ -195,10 +196,10 @@ pub(super) fn assigned_name(statement: &str) -> Option<String> {
         return Some(name.replace('-', "_"));
     }
     let (name, _) = statement.split_once('=').filter(|(it, _)| !it.contains(['(', '>', '-']))?;
-    words(name.split(':').next()?).last().map(str::to_owned)
+    identifiers(name.split(':').next()?).last().map(str::to_owned)
 }
 
-pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn identifiers(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 

@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::file_uses::{FileUses, WRITE_MARKERS, statements, words};
+use super::file_uses::{FileUses, WRITE_MARKERS, identifiers, statements};
 use super::mentions::{is_separator, needs_quotes};
 use super::outline::Outline;
 use super::references::reads_variable_by_value;
-use super::{Mentions, PathUse, References, Reused, has_extension, path_uses};
+use super::{Alterations, Mentions, PathUse, References, Reused, has_extension, path_uses};
 
 /// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
@@ -20,6 +20,13 @@ const WORKING_FOLDER: [&str; 6] = [".", "./", "$PWD", "os.getcwd", "Path.cwd", "
 /// How many bytes of a job's programs are taken apart, nearest to the command first.
 const MOST_OUTLINED: usize = 5 << 20;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Frequency {
+    Never,
+    Sometimes,
+    Always,
+}
+
 /// The text of a job's command, and of the programs and settings files that it leads to.
 #[derive(Debug, Default)]
 pub struct JobText {
@@ -29,6 +36,7 @@ pub struct JobText {
     written: OnceCell<Mentions>,
     path_uses: OnceCell<Vec<PathUse>>,
     reused: OnceCell<Reused>,
+    alterations: OnceCell<Alterations>,
 }
 
 impl JobText {
@@ -39,7 +47,7 @@ impl JobText {
         mut programs: Vec<PathBuf>,
         read: impl Fn(&Path) -> Option<String>,
     ) -> Self {
-        let mut names: HashSet<String> = words(&command).map(str::to_owned).collect();
+        let mut names: HashSet<String> = identifiers(&command).map(str::to_owned).collect();
         let mut files = Vec::new();
         loop {
             let mut reached: Vec<PathBuf> =
@@ -53,7 +61,7 @@ impl JobText {
             for path in reached {
                 let text = read(&path).unwrap_or_default();
                 if !programs.is_empty() {
-                    names.extend(words(&text).map(str::to_owned));
+                    names.extend(identifiers(&text).map(str::to_owned));
                 }
                 files.push((path, text));
             }
@@ -100,6 +108,11 @@ impl JobText {
         self.path_uses.get_or_init(|| path_uses::find(&self.outline(), &self.unquoted_texts()))
     }
 
+    pub fn alterations(&self) -> &Alterations {
+        self.alterations
+            .get_or_init(|| path_uses::alterations(&self.outline(), &self.unquoted_texts()))
+    }
+
     /// Returns the use that best shows the job to make a file only if it is missing. `inside` is the
     /// file's path from the folder that was searched.
     pub fn use_that_makes(&self, inside: &Path, path: &Path) -> Option<&PathUse> {
@@ -111,13 +124,17 @@ impl JobText {
         all.min_by_key(|it| (!alone(it).makes(inside, path), it.keys.len()))
     }
 
-    /// Whether the job always copies its whole working folder, as for a backup.
-    pub fn copies_all_code(&self) -> bool {
-        let outline = self.outline();
-        let copies =
-            |it: usize| copies_working_folder(&outline[it].text) && !outline.is_conditional(it);
+    /// Returns how often the job copies its whole working folder, as for a backup.
+    pub fn copies_all_code(&self) -> Frequency {
         let mut in_shell = self.unquoted_texts().into_iter().flat_map(|it| statements(it, false));
-        (0..outline.len()).any(copies) || in_shell.any(|it| copies_working_folder(&it))
+        if in_shell.any(|it| copies_working_folder(&it)) {
+            return Frequency::Always;
+        }
+        let outline = self.outline();
+        let copying = (0..outline.len()).filter(|it| copies_working_folder(&outline[*it].text));
+        let frequency =
+            |it| if outline.is_conditional(it) { Frequency::Sometimes } else { Frequency::Always };
+        copying.map(frequency).max().unwrap_or(Frequency::Never)
     }
 
     fn outline(&self) -> Outline {
@@ -167,10 +184,11 @@ impl JobText {
             let all = statements(text, true);
             let statements = || all.iter().map(String::as_str);
             let writes = |line: &&str| WRITE_MARKERS.iter().any(|marker| line.contains(marker));
-            let variables: HashSet<&str> = statements().filter(writes).flat_map(words).collect();
+            let variables: HashSet<&str> =
+                statements().filter(writes).flat_map(identifiers).collect();
             let holds_path = |line: &&str| {
                 line.split_once('=').is_some_and(|(name, value)| {
-                    words(name).last().is_some_and(|name| variables.contains(name))
+                    identifiers(name).last().is_some_and(|name| variables.contains(name))
                         && !READ_MARKERS.iter().any(|call| {
                             value.split(['"', '\'']).next().is_some_and(|code| code.contains(call))
                         })
@@ -227,7 +245,7 @@ fn is_named(path: &Path, names: &HashSet<String>) -> bool {
     let is_packages = path.ends_with("__init__.py") || path.ends_with("__main__.py");
     let named = if is_packages { path.parent().unwrap_or(path) } else { path };
     let stem = named.file_stem().unwrap_or_default().to_string_lossy();
-    words(&stem).all(|word| names.contains(word))
+    identifiers(&stem).all(|word| names.contains(word))
 }
 
 #[cfg(test)]

@@ -34,9 +34,9 @@ pub use file_kinds::{
     is_named_result, is_script,
 };
 pub use file_uses::FileUses;
-pub use job_text::{JobText, plain_data_set_name};
+pub use job_text::{Frequency, JobText, plain_data_set_name};
 pub use mentions::{Mentions, is_document};
-pub use path_uses::{PathUse, Reused, Role};
+pub use path_uses::{Alterations, Evidence, PathUse, Reused, Role};
 pub use references::References;
 pub use series::Series;
 

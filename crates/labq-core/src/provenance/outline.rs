@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::expression::{split, without_comment};
-use super::file_uses::{logical_lines, words};
+use super::file_uses::{identifiers, logical_lines};
 
 /// The keywords of the statements that may have their block on the same line.
 const BLOCK_KEYWORDS: [&str; 8] = ["def", "elif", "else", "except", "for", "if", "try", "with"];
@@ -28,21 +28,21 @@ pub(super) struct Statement {
 
 impl Statement {
     pub fn first_word(&self) -> &str {
-        words(&self.text).next().unwrap_or_default()
+        identifiers(&self.text).next().unwrap_or_default()
     }
 
     /// Returns the names of the functions that it calls, from left to right.
-    pub fn calls(&self) -> impl Iterator<Item = &str> {
+    pub fn called_names(&self) -> impl Iterator<Item = &str> {
         let code = self.text.split(['"', '\'']).step_by(2);
         let heads =
             code.flat_map(|it| it.split_inclusive('(')).filter_map(|it| it.strip_suffix('('));
-        heads.filter_map(|head| words(head).last().filter(|name| head.ends_with(name)))
+        heads.filter_map(|head| identifiers(head).last().filter(|name| head.ends_with(name)))
     }
 
     /// Returns the name of the function that it defines.
     pub fn function_name(&self) -> Option<&str> {
         let is_definition = matches!(self.first_word(), "def" | "function");
-        self.calls().next().filter(|_| is_definition)
+        self.called_names().next().filter(|_| is_definition)
     }
 
     /// Whether it ends the program, a function or one round of a loop.
@@ -146,7 +146,7 @@ fn indented_statements(line: &str) -> Vec<(usize, &str)> {
 
 /// Splits a line such as Python's `if a: b` or R's `if (a) b`.
 fn head_and_block(line: &str) -> Option<(&str, &str)> {
-    let keyword = words(line).next().filter(|it| BLOCK_KEYWORDS.contains(it))?;
+    let keyword = identifiers(line).next().filter(|it| BLOCK_KEYWORDS.contains(it))?;
     let head = match split(line, ": ")[..] {
         [head, _, ..] => head,
         _ if keyword == "if" && !line.trim_end().ends_with([':', '{']) => {

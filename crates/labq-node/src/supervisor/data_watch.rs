@@ -1,7 +1,7 @@
-//! Finds out which data each run on the submitter's own machine really had.
+//! Finds out which data each run really had.
 //!
-//! Such a run reads the live data, which may change after the submission. Other machines have
-//! copies, which no push changes while their runs are unfinished.
+//! A run on the submitter's own machine reads the live data, which may change after the submission.
+//! Other machines have copies, which only runs can change.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -14,7 +14,9 @@ use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::{Outputs, judge_run};
 use labq_store::{Result, Store};
 
+use super::input_backup::InputBackup;
 use super::programs::Programs;
+use super::sent_data::SentData;
 
 /// Up to this many files are listed before and after each run.
 const FEW_FILES: usize = 100;
@@ -29,6 +31,9 @@ pub struct DataWatch {
     pub job: String,
     programs: Programs,
     sources: Vec<Source>,
+    sent: SentData,
+    backup: InputBackup,
+    has_run: bool,
 }
 
 /// One source of the job's data, with its listings.
@@ -89,7 +94,7 @@ pub enum DataChange {
 }
 
 impl DataWatch {
-    pub fn new(attempt: &Attempt<'_>) -> Self {
+    pub fn new(attempt: &Attempt<'_>) -> Result<Self> {
         let store = &attempt.host_submission.store;
         let submission = &attempt.host_submission.submission;
         let mut sources = Vec::new();
@@ -110,7 +115,9 @@ impl DataWatch {
             }
         }
         let programs = Programs::of(attempt);
-        Self { store: store.clone(), job: attempt.job.name.clone(), programs, sources }
+        let (job, backup) = (attempt.job.name.clone(), InputBackup::default());
+        let sent = SentData::new(attempt, &programs)?;
+        Ok(Self { store: store.clone(), job, programs, sources, sent, backup, has_run: false })
     }
 
     /// Returns the job that counts as the writer of new files. A trial writes what its job would.
@@ -138,13 +145,27 @@ impl DataWatch {
                 source.fingerprinted = Rc::clone(latest);
             }
         }
+        let is_first = !std::mem::replace(&mut self.has_run, true);
+        let listings = Vec::from_iter(self.sources.iter().map(|source| &*source.latest));
+        if (is_first || change == DataChange::Changed)
+            && listings.iter().any(|it| !it.files.is_empty())
+        {
+            let outputs = Outputs::read(&self.store, [&*writer]);
+            self.backup.choose(&listings, &outputs, self.programs.text());
+        }
+        self.backup.before_run(&self.store)?;
         Ok(change)
+    }
+
+    /// Saves the originals of the files that the run has altered, and returns a warning about them.
+    pub fn rescue_inputs(&mut self) -> Result<Option<String>> {
+        self.backup.after_run(&self.store)
     }
 
     /// Returns the data that the run had, where that is not what was submitted.
     pub fn after_run(&mut self) -> Result<DataFingerprints> {
         let writer = self.writer();
-        let mut other_data = DataFingerprints::new();
+        let mut other_data = self.sent.altered();
         for source in &mut self.sources {
             source.has_unchecked_run = true;
             let mixed = if source.is_due() {

@@ -8,21 +8,22 @@ use labq_store::environments::is_environment;
 use crate::environment::Environment;
 use crate::scratch::is_shared;
 
-/// The starts of the names of programs that only start others, and compute no result themselves.
-const LAUNCHERS: [&str; 13] = [
+/// The programs that only start others, and compute no result themselves.
+const LAUNCHERS: [&str; 14] = [
     "accelerate",
     "conda",
     "jupyter",
     "labq",
     "mamba",
     "micromamba",
-    "nvidia",
+    "nvidia-smi",
     "pip",
     "pixi",
     "poetry",
     "python",
     "torchrun",
     "uv",
+    "uvx",
 ];
 
 /// Leaves out the system's programs, and those of an environment, whose packages are noted.
@@ -34,9 +35,10 @@ pub fn find<'a>(names: &'a BTreeSet<String>, environment: &Environment) -> Vec<(
             && !path.ancestors().any(is_environment);
         is_own.then_some((name.as_str(), path))
     };
-    names
-        .iter()
-        .filter(|name| !LAUNCHERS.iter().any(|it| name.starts_with(it)))
-        .filter_map(find)
-        .collect()
+    names.iter().filter(|name| !is_launcher(name)).filter_map(find).collect()
+}
+
+/// A launcher's name may end in a version, as `python3.11` does.
+fn is_launcher(name: &str) -> bool {
+    LAUNCHERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
 }

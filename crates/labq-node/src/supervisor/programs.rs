@@ -1,4 +1,4 @@
-//! The text of a job, which a supervisor reads only if files change under a run.
+//! The text of a job, which a supervisor reads only when it has a file to judge.
 
 use std::cell::OnceCell;
 use std::path::Path;

@@ -132,7 +132,10 @@ impl AttemptRunner {
         self.await_inputs(attempt, inbox)?;
         self.confine_to(&resources.cores);
         self.data_watch.take_if(|watch| watch.job != attempt.job.name);
-        let data_watch = self.data_watch.get_or_insert_with(|| DataWatch::new(attempt));
+        let data_watch = match &mut self.data_watch {
+            Some(watch) => watch,
+            none => none.insert(DataWatch::new(attempt)?),
+        };
         let has_same_data = data_watch.before_run()? == DataChange::Unchanged;
         // A container's shared memory goes by the attempt's `memory`.
         let memory = attempt.job.resources.memory;
@@ -218,8 +221,11 @@ impl AttemptRunner {
             exit_reason::mention_resuming(&mut exit);
         }
         self.earlier = earlier.and_then(|earlier| earlier.collect_after_run(attempt, &mut exit));
-        match data_watch.after_run() {
-            Ok(other_data) => exit.other_data = other_data,
+        match data_watch.rescue_inputs().and_then(|loss| Ok((loss, data_watch.after_run()?))) {
+            Ok((loss, other_data)) => {
+                loss.iter().try_for_each(|loss| writeln!(&log, "labq: {loss}"))?;
+                (exit.warning, exit.other_data) = (loss.or(exit.warning), other_data);
+            }
             Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
         }
         watching.finish(attempt, &mut exit);

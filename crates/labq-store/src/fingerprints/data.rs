@@ -37,7 +37,7 @@ impl Stamp {
         Self::from_hash(blake3::hash(files::unique_token().as_bytes()))
     }
 
-    pub(super) fn of(file: &Metadata) -> Self {
+    pub(crate) fn of(file: &Metadata) -> Self {
         let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
         let mut hasher = blake3::Hasher::new();
         for number in [file.ino(), file.size()].into_iter().chain(times.map(i64::cast_unsigned)) {
@@ -52,7 +52,7 @@ impl Stamp {
     }
 
     /// Whether the file is still in this state.
-    pub(super) fn fits(self, path: &Path) -> bool {
+    pub(crate) fn fits(self, path: &Path) -> bool {
         path.metadata().is_ok_and(|file| Self::of(&file) == self)
     }
 }
@@ -156,7 +156,12 @@ impl DataListing {
     pub fn fingerprint(&self, store: &Store) -> DataFingerprint {
         let listing = labq_core::short_hash(self.to_bytes());
         let content = known_content(store, &listing);
-        DataFingerprint { source: self.source.clone(), listing, content }
+        DataFingerprint {
+            source: self.source.clone(),
+            listing,
+            content,
+            altered: Default::default(),
+        }
     }
 
     /// Stores the listing, and hashes as many of its files as the budget allows.

@@ -58,21 +58,35 @@ impl Hashes {
     /// Returns a file's hash, and reads the file if need be. Returns `None` if the file changed
     /// before it was ever read.
     pub fn of(&mut self, listing: &DataListing, file: &DataFile) -> Option<u128> {
-        if let Some(&hash) = self.known.get(&file.stamp) {
+        self.of_state(&listing.path_of(file), file.stamp, file.size)
+    }
+
+    /// Returns the hash of what a file holds now.
+    pub fn of_path(&mut self, path: &Path) -> Option<u128> {
+        let found = path.metadata().ok()?;
+        self.of_state(path, Stamp::of(&found), found.len())
+    }
+
+    /// Returns a hash as records have it.
+    pub fn text(hash: u128) -> String {
+        format!("{hash:032x}")
+    }
+
+    fn of_state(&mut self, path: &Path, stamp: Stamp, size: u64) -> Option<u128> {
+        if let Some(&hash) = self.known.get(&stamp) {
             return Some(hash);
         }
-        let path = listing.path_of(file);
-        if !file.stamp.fits(&path) {
+        if !stamp.fits(path) {
             return None;
         }
-        let hash = hash_start(&path, file.size).ok()?;
+        let hash = hash_start(path, size).ok()?;
         // The file may have changed while it was read.
-        if !file.stamp.fits(&path) {
+        if !stamp.fits(path) {
             return None;
         }
-        self.known.insert(file.stamp, hash);
-        self.unsaved.push((file.stamp, hash));
-        self.unsaved_bytes += file.size;
+        self.known.insert(stamp, hash);
+        self.unsaved.push((stamp, hash));
+        self.unsaved_bytes += size;
         if self.unsaved_bytes > BYTES_BETWEEN_SAVES {
             self.save();
         }
@@ -131,7 +145,7 @@ impl Drop for Hashes {
 }
 
 /// Hashes the first `length` bytes of a file.
-pub(super) fn hash_start(path: &Path, length: u64) -> io::Result<u128> {
+pub(crate) fn hash_start(path: &Path, length: u64) -> io::Result<u128> {
     let mut hash = [0; 16];
     let start = fs::File::open(path)?.take(length);
     blake3::Hasher::new().update_reader(start)?.finalize_xof().fill(&mut hash);

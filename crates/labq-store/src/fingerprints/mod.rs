@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 
 use crate::{Store, files};
+pub(crate) use hashes::hash_start;
 pub use hashes::{HashBudget, Hashes};
 
 fn folder(store: &Store, kind: &str) -> PathBuf {

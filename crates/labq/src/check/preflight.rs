@@ -112,6 +112,7 @@ impl<'a> Preflight<'a> {
             mode: Mode::Add,
             slots: None,
             wishes: ResumeOptions::default(),
+            skips_path_checks: false,
             target: self.target.clone(),
             is_on_drive: false,
             is_one_of_several: false,

@@ -108,7 +108,7 @@ pub struct Args {
     /// Start runs over that could resume; their files are kept aside
     #[arg(long, conflicts_with = "with_code", help_heading = "Resuming")]
     afresh: bool,
-    /// Let runs that start afresh find what earlier runs saved in writable data
+    /// Let runs that start afresh find old checkpoints and caches
     #[arg(long, help_heading = "Resuming")]
     keep_data: bool,
 
@@ -118,6 +118,9 @@ pub struct Args {
     /// Run in the project's own folder, not in a private copy of it
     #[arg(long, help_heading = "Code")]
     in_place: bool,
+    /// Start a job that labq refuses because of a path in its code
+    #[arg(long, help_heading = "Code")]
+    no_path_checks: bool,
     /// Import these Python modules once, and fork each run from there: numpy,pandas
     #[arg(long, value_name = "MODULES", value_delimiter = ',', value_parser = module)]
     #[arg(help_heading = "Code")]
@@ -196,6 +199,7 @@ impl Args {
             },
             link: self.link,
             in_place: self.in_place,
+            skips_path_checks: self.no_path_checks,
             preload: self.preload,
         })
     }

@@ -31,6 +31,8 @@ impl Args {
         let cached =
             count(caches.iter().map(|(note, _)| note.moves.len()).sum::<usize>(), "cache file");
         let runs = if caches.is_empty() { runs } else { format!("{runs} and {cached}") };
+        let data = trash::data_bins(&project_state.store)?;
+        let runs = if data.is_empty() { runs } else { format!("{runs} and replaced data") };
         if self.empty {
             let on_hosts = left_on_host::in_trash(&project_state.store)?;
             for error in workspace.client.remote.delete_left_files(&on_hosts) {
@@ -48,7 +50,7 @@ impl Args {
             };
             let runs: Vec<_> = contents.iter().map(describe).collect();
             ui::json(&json!({"runs": runs, "bytes": size.0}))?;
-        } else if contents.is_empty() && caches.is_empty() {
+        } else if contents.is_empty() && caches.is_empty() && data.is_empty() {
             ui::say("The trash is empty.");
         } else {
             let rows = contents.chunk_by(|a, b| a.entry == b.entry).filter_map(|removal| {
@@ -64,6 +66,9 @@ impl Args {
                 let files = note.moves.iter().map(|(_, it)| it.relative.0.display());
                 let (files, ids) = (printable(&first_few(files, 3)), first_few(ids, 3));
                 ui::result(format!("Caches of {ids}: {files}"))?;
+            }
+            for bin in &data {
+                ui::result(format!("Replaced data: {}", ui::path(bin)))?;
             }
             ui::say(format_args!("{runs} ({size}). `labq trash --empty` deletes them for good."));
         }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use labq_core::authorship::Period;
 use labq_core::job::{Job, TRIAL_PREFIX};
-use labq_core::provenance::{JobText, Write, entry_text};
+use labq_core::provenance::Write;
 use labq_core::run::{Event, EventKind, RunId, State};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, RunFolder};
@@ -47,11 +47,6 @@ pub fn config_name(job: &Job) -> &str {
 pub fn code_of(store: &Store, submission: &Submission, job: &Job) -> Option<CodeFiles> {
     let submitted = submission.jobs.iter().find(|it| it.job.name == job.name)?;
     CodeFiles::load(store, submission.provenance(submitted).code_files()?)
-}
-
-/// Reads the text of that job.
-pub fn job_text(store: &Store, submission: &Submission, job: &Job) -> Option<JobText> {
-    Some(code_of(store, submission, job)?.text_of(store, entry_text(job)))
 }
 
 /// Returns the past runs, oldest first. Runs that never began and never will are left out.

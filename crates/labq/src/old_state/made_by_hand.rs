@@ -58,14 +58,20 @@ pub fn refuse_old_caches(
         caches.retain(|file| !going.contains(&(machine, file.path())));
         job.refuse_if_any(caches, machine)
     };
+    let search = job.search()?;
     let mut here = job.files_in_data();
     if submission.remote.is_none() {
-        here.extend(from_their_sets(job.search(&submission.data)?.run(), &submission.data));
+        here.extend(from_their_sets(
+            job.with_sets(&search, &submission.data).run(),
+            &submission.data,
+        ));
     }
     refuse_if_any(job.outdated_and_of_no_run(here)?, HERE)?;
     refuse_if_any(job.outdated_in_project(), HERE)?;
     for host_setup in submission.remote.iter().flat_map(|remote| &remote.host_setups) {
-        let there = workspace.ssh.find_caches(&host_setup.host, &job.search(&host_setup.data)?)?;
+        let there = workspace
+            .ssh
+            .find_caches(&host_setup.host, &job.with_sets(&search, &host_setup.data))?;
         let there = from_their_sets(there, &host_setup.data);
         refuse_if_any(job.outdated_and_of_no_run(there)?, host_setup.name())?;
     }
@@ -103,26 +109,33 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Describes the search outside the project, on a machine that has the data sets at `data`.
-    fn search(&self, data: &Locations) -> Result<CacheSearch> {
+    /// Describes the search outside the project, as far as it is the same on every machine.
+    fn search(&self) -> Result<CacheSearch> {
         let JobCode { submitted, text, .. } = self.code;
-        let is_unlisted = |name: &&String| {
-            let set = self.submission.datasets.get(*name);
-            set.is_some_and(|set| set.writable || set.target_path.is_some())
-        };
-        let sets = submitted.job.data.iter().filter(is_unlisted).filter_map(|name| data.get(name));
         let (command, mut references) = (entry_text(&submitted.job), text.references());
         references.add_command(&command);
         // Hugging Face's `datasets` notices changes only in the script that was started.
         let may_be_misled =
             references.uses_package("datasets") && self.change.includes_import(&command);
         Ok(CacheSearch {
-            paths: self.paths_of_last_runs()?.into_iter().chain(sets.cloned()).collect(),
+            paths: self.paths_of_last_runs()?.into_iter().collect(),
             references,
             reused: text.reused().clone(),
             data_set_names: if may_be_misled { text.data_set_names() } else { BTreeSet::new() },
             project: self.submission.root.clone(),
         })
+    }
+
+    /// Adds the data sets that labq has no listing of, for a machine that has them at `data`.
+    fn with_sets(&self, search: &CacheSearch, data: &Locations) -> CacheSearch {
+        let is_unlisted = |name: &&String| {
+            let set = self.submission.datasets.get(*name);
+            set.is_some_and(|set| set.writable || set.target_path.is_some())
+        };
+        let sets = self.code.submitted.job.data.iter().filter(is_unlisted);
+        let mut search = search.clone();
+        search.paths.extend(sets.filter_map(|name| data.get(name)).cloned());
+        search
     }
 
     /// Returns the paths outside the project that the runs of the last submission had. They include

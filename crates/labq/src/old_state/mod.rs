@@ -39,8 +39,15 @@ pub fn find_old_state(
     codes: &[JobCode<'_>],
 ) -> Result<Clearing> {
     let mut clearing = replacing::replaced_files(workspace, project_state, starting, submission)?;
-    let caches =
-        outdated::caches(workspace, project_state, current, starting, submission, &clearing)?;
+    let caches = outdated::caches(
+        workspace,
+        project_state,
+        current,
+        starting,
+        submission,
+        codes,
+        &clearing,
+    )?;
     clearing.extend(caches);
     for code in codes {
         let job = &code.submitted.job;

@@ -19,7 +19,7 @@ use super::places::{StateLocations, keeps_state};
 use super::reader::Reader;
 use super::replacing::Starting;
 use crate::failure::{Result, refuse};
-use crate::provenance::{CurrentInputs, Staleness, Subject};
+use crate::provenance::{CurrentInputs, JobCode, Staleness, Subject};
 use crate::workspace::Workspace;
 
 /// Why a stale run's file can neither stay nor be moved.
@@ -45,6 +45,7 @@ pub fn caches<'a>(
     current: &CurrentInputs<'_>,
     starting: &Starting<'a>,
     submission: &Submission,
+    codes: &'a [JobCode<'a>],
     going: &Clearing,
 ) -> Result<Clearing> {
     let mut jobs: Vec<&Job> = starting.runs.iter().map(|(job, _)| *job).collect();
@@ -57,7 +58,8 @@ pub fn caches<'a>(
     let reader = |job: &'a Job| {
         let own = starting.runs.iter().filter(|(other, _)| other.name == job.name);
         let runs = own.map(|(_, run)| *run).collect();
-        Some(Reader::new(job, runs, history::job_text(&workspace.store, submission, job)?))
+        let code = codes.iter().find(|code| code.submitted.job.name == job.name)?;
+        Some(Reader::new(job, runs, &code.text))
     };
     let readers: Vec<Reader<'_>> = jobs.into_iter().filter_map(reader).collect();
     let past = history::read(project_state)?;

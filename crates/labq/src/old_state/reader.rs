@@ -23,11 +23,11 @@ const NUMBERED_FOLDERS: [&str; 5] = ["exp", "run", "train", "trial", "version"];
 pub struct Reader<'a> {
     pub job: &'a Job,
     runs: Vec<&'a PlannedRun>,
-    text: JobText,
+    text: &'a JobText,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(job: &'a Job, runs: Vec<&'a PlannedRun>, text: JobText) -> Self {
+    pub fn new(job: &'a Job, runs: Vec<&'a PlannedRun>, text: &'a JobText) -> Self {
         Self { job, runs, text }
     }
 

@@ -28,6 +28,8 @@ pub struct DataComparer<'a> {
     max_changes: usize,
     /// The changed paths, by the job and the two listings.
     changes: RefCell<HashMap<[String; 3], Rc<BTreeSet<PathBuf>>>>,
+    /// The hashes of single files, by the listing and the path.
+    hashes: RefCell<HashMap<[String; 2], Option<String>>>,
 }
 
 impl<'a> DataComparer<'a> {
@@ -36,7 +38,13 @@ impl<'a> DataComparer<'a> {
         today: Option<&'a Listings>,
         max_changes: usize,
     ) -> Self {
-        Self { project_state, today, max_changes, changes: RefCell::default() }
+        Self {
+            project_state,
+            today,
+            max_changes,
+            changes: RefCell::default(),
+            hashes: RefCell::default(),
+        }
     }
 
     /// Returns the changed files that count for a run of `job` with these parameters.
@@ -48,9 +56,14 @@ impl<'a> DataComparer<'a> {
     ) -> Vec<String> {
         let mut changed = Vec::new();
         for (name, old) in then {
-            let Some(new) = now.get(name).filter(|new| new.listing != old.listing) else {
+            let Some(new) = now.get(name) else { continue };
+            let shown = |path: &Path| files::under(name.as_ref(), path).display().to_string();
+            let altered = BTreeSet::from_iter(old.altered.keys().chain(new.altered.keys()));
+            let differs = |path: &&String| self.hash_in(old, path) != self.hash_in(new, path);
+            changed.extend(altered.into_iter().filter(differs).map(|path| shown(path.as_ref())));
+            if new.listing == old.listing {
                 continue;
-            };
+            }
             let key = [job, &old.listing, &new.listing].map(str::to_owned);
             let compare = || Rc::new(self.compare(job, (old, new), then.get(EACH)));
             let paths = Rc::clone(self.changes.borrow_mut().entry(key).or_insert_with(compare));
@@ -63,11 +76,24 @@ impl<'a> DataComparer<'a> {
                     inputs::batch_files(params).into_iter().filter(has_change).map(Into::into),
                 );
             } else {
-                let shown = |path: &PathBuf| files::under(name.as_ref(), path);
-                changed.extend(paths.iter().map(|path| shown(path).display().to_string()));
+                changed.extend(paths.iter().map(|path| shown(path)));
             }
         }
         changed
+    }
+
+    /// Returns the hash of one file as a run had it.
+    fn hash_in(&self, data: &DataFingerprint, path: &str) -> Option<String> {
+        if let Some(hash) = data.altered.get(path) {
+            return hash.clone();
+        }
+        let listed = || {
+            let listing = self.listing(data)?;
+            let file = listing.get(path.as_ref())?;
+            Hashes::open(&self.project_state.store).of(&listing, file).map(Hashes::text)
+        };
+        let key = [data.listing.clone(), path.to_owned()];
+        self.hashes.borrow_mut().entry(key).or_insert_with(listed).clone()
     }
 
     fn listing(&self, fingerprint: &DataFingerprint) -> Option<Rc<DataListing>> {

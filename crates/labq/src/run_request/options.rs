@@ -39,6 +39,7 @@ pub struct RunOptions {
     pub stall: Option<Seconds>,
     pub resume: bool,
     pub resume_options: ResumeOptions,
+    pub skips_path_checks: bool,
     pub link: Vec<String>,
     pub in_place: bool,
     pub preload: Vec<String>,

@@ -216,6 +216,7 @@ impl RunOptions {
             },
             slots: self.slots,
             wishes: self.resume_options,
+            skips_path_checks: self.skips_path_checks,
             target,
             is_on_drive: false,
             is_one_of_several: false,

@@ -104,6 +104,7 @@ pub struct SubmitRequest<'a> {
     pub mode: Mode,
     pub slots: Option<u32>,
     pub wishes: ResumeOptions,
+    pub skips_path_checks: bool,
     /// The target, where `None` is this machine.
     pub target: Option<RemoteTarget>,
     /// Whether the results tree is Ludwig's, on the target's drive.
@@ -189,15 +190,15 @@ impl SubmitRequest<'_> {
             let (submission, data_locks) =
                 self.prepare_submission(&project_state, &submit_plan, jobs, code, capacity)?;
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
+            let codes = JobCode::read_all(&project_state, &submission, &runs);
+            if submission.code.snapshot.is_some() && !self.is_on_drive && !self.skips_path_checks {
+                codes.iter().try_for_each(|code| paths::check(store, &submission, code))?;
+            }
             let clearing = if self.wishes.keeps_data {
                 Clearing::default()
             } else {
                 let starting = resuming.fresh_starts(&submit_plan, self.wishes);
                 let (workspace, state) = (self.workspace, &project_state);
-                let codes = JobCode::read_all(state, &submission, &runs);
-                if submission.code.snapshot.is_some() && !self.is_on_drive {
-                    codes.iter().try_for_each(|code| paths::check(store, &submission, code))?;
-                }
                 old_state::find_old_state(
                     workspace,
                     state,

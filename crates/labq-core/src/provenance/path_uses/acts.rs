@@ -57,7 +57,7 @@ pub(super) enum Act {
 
 impl Act {
     pub fn of(statement: &Statement) -> Self {
-        let (text, first_call) = (statement.text.as_str(), statement.calls().next());
+        let (text, first_call) = (statement.text.as_str(), statement.called_names().next());
         let is_listed = |list: &str, word: &str| list.split_whitespace().any(|it| it == word);
         let is_report = statement.has_any(&IDLE_MARKERS) && !statement.has_any(&["&&"]);
         let fetches = || {
@@ -79,7 +79,7 @@ impl Act {
             (_, Some("exit" | "quit" | "stop" | "error" | "throw")) => Self::Fails,
             _ if statement.has_any(&DELETING_MARKERS) => Self::Deletes,
             _ if fetches() => Self::Fetches,
-            _ if statement.calls().any(saves) || statement.has_any(&STARTING_MARKERS) => {
+            _ if statement.called_names().any(saves) || statement.has_any(&STARTING_MARKERS) => {
                 Self::Builds
             }
             ("return", _) => Self::Other,
@@ -95,7 +95,7 @@ impl Act {
 
 pub(super) fn writes(statement: &Statement) -> bool {
     let is_mode = |marker: &str| marker.starts_with(['"', '\'']) && statement.text.contains(marker);
-    let calls = Vec::from_iter(statement.calls());
+    let calls = Vec::from_iter(statement.called_names());
     let is_called = |marker: &str| calls.iter().any(|call| call.contains(marker));
     let has_marker = WRITE_MARKERS.iter().any(|marker| is_mode(marker) || is_called(marker));
     (has_marker || statement.has_any(&MOVING_MARKERS) || statement.text.starts_with("write."))

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::settings::{Settings, plain_name};
 use crate::provenance::expression::{self, Argument, Call, is_name, split, string};
-use crate::provenance::file_uses::words;
+use crate::provenance::file_uses::identifiers;
 use crate::provenance::outline::Outline;
 
 /// The most places that are followed for one name.
@@ -41,7 +41,7 @@ impl<'a> Definitions<'a> {
                 all.functions.entry(name).or_default().push(index);
                 continue;
             }
-            for called in statement.calls() {
+            for called in statement.called_names() {
                 all.callers.entry(called).or_default().push(index);
             }
             if statement.has_any(&["add_argument(", ".option(", "DEFINE_"]) {
@@ -52,7 +52,7 @@ impl<'a> Definitions<'a> {
                 if is_name(target) {
                     all.variables.entry((statement.scope, target)).or_default().push(source);
                 }
-                if let Some(name) = words(target).last().filter(|_| !is_local) {
+                if let Some(name) = identifiers(target).last().filter(|_| !is_local) {
                     all.fields.entry(name.to_owned()).or_default().push(source);
                 }
             }
@@ -115,14 +115,14 @@ impl<'a> Definitions<'a> {
         function: usize,
         name: &str,
     ) -> Option<Vec<Source<'a>>> {
-        let name_of = |it: &Argument<'a>| words(it.keyword.unwrap_or(it.value)).next();
+        let name_of = |it: &Argument<'a>| identifiers(it.keyword.unwrap_or(it.value)).next();
         let mut parameters = expression::calls(&outline[function].text).last()?.arguments();
         parameters.retain(|it| !matches!(it.value, "self" | "cls"));
         let position = parameters.iter().position(|it| name_of(it) == Some(name))?;
         let default = Some(parameters[position]).filter(|it| it.keyword.is_some());
         let default = default.map(|it| Source { text: it.value, index: function });
         let called = match outline[function].function_name()? {
-            "__init__" => words(&outline[outline[function].parent].text).nth(1)?,
+            "__init__" => identifiers(&outline[outline[function].parent].text).nth(1)?,
             other => other,
         };
         let passed = |&index: &usize| {

@@ -6,7 +6,7 @@ use super::definitions::assignment;
 use super::path_values::PathValues;
 use super::switches::is_switched_off;
 use crate::provenance::expression::{self, Call};
-use crate::provenance::file_uses::{calls_reader, words};
+use crate::provenance::file_uses::{calls_reader, identifiers};
 
 /// The ends of the names of calls that ask whether a path is there.
 const ASKING_CALLS: [&str; 9] =
@@ -53,7 +53,8 @@ impl ExistenceCheck {
         let is_attempt = outline[statement.parent].first_word() == "try";
         // A loop looks for a name that is still free.
         if matches!(statement.first_word(), "assert" | "while" | "def")
-            || !(is_attempt || statement.calls().any(|it| asks(it) || LISTING_CALLS.contains(&it)))
+            || !(is_attempt
+                || statement.called_names().any(|it| asks(it) || LISTING_CALLS.contains(&it)))
             || is_switched_off(values, index)
         {
             return None;
@@ -109,9 +110,14 @@ fn deciding_if(values: &PathValues<'_>, index: usize, call: &str) -> Option<(usi
         let name = outline[statement.scope].function_name()?;
         (values.definitions.callers_of(name).iter().copied().find(is_if)?, name)
     } else {
-        let name = words(assignment(&statement.text)?.0).last()?;
+        let name = identifiers(assignment(&statement.text)?.0).last()?;
         let following = (index + 1..outline.block(statement.scope).end).take(FARTHEST_IF);
-        (following.filter(is_if).find(|it| words(&outline[*it].text).any(|it| it == name))?, name)
+        (
+            following
+                .filter(is_if)
+                .find(|it| identifiers(&outline[*it].text).any(|it| it == name))?,
+            name,
+        )
     };
     Some((head, is_negated != negates(&outline[head].text, name)))
 }
@@ -123,7 +129,8 @@ fn negates(statement: &str, answer: &str) -> bool {
     let before = joints.iter().fold(before, |text, it| text.rsplit(it).next().unwrap_or(text));
     let after = joints.iter().fold(after, |text, it| text.split(it).next().unwrap_or(text));
     let after = after.replace(' ', "");
-    let is_negated_before = words(before).any(|it| it == "not") || before.contains(['!', '~']);
+    let is_negated_before =
+        identifiers(before).any(|it| it == "not") || before.contains(['!', '~']);
     is_negated_before != NEGATING_ENDS.iter().any(|it| after.contains(it))
 }
 

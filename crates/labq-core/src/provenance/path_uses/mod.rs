@@ -1,6 +1,7 @@
 //! Works out the paths in a job's programs and scripts, and what the job does with them.
 
 mod acts;
+mod alterations;
 mod definitions;
 mod existence_check;
 mod format_string;
@@ -19,6 +20,7 @@ mod writes;
 use std::collections::BTreeSet;
 
 use super::outline::Outline;
+pub use alterations::{Alterations, Evidence};
 use path_values::PathValues;
 use programs::Programs;
 pub use reused::Reused;
@@ -94,6 +96,11 @@ pub(super) fn find(outline: &Outline, texts: &[&str]) -> Vec<PathUse> {
     uses.extend(scripts::path_uses(texts, &settings.variables));
     uses.retain(|it| !it.template.contains(template::OUT));
     uses
+}
+
+/// Takes the same arguments as [`find`].
+pub(super) fn alterations(outline: &Outline, texts: &[&str]) -> Alterations {
+    Alterations::find(&PathValues::new(outline, &Settings::read(texts)), texts)
 }
 
 #[cfg(test)]

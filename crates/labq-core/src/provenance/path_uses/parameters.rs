@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use super::definitions::Source;
 use super::path_values::PathValues;
-use crate::provenance::file_uses::words;
+use crate::provenance::file_uses::identifiers;
 
 /// How many variables lie at most between a parameter and a statement.
 const MOST_HOPS: usize = 4;
@@ -39,9 +39,9 @@ fn trace<'a>(
         if hops == MOST_HOPS || seen.len() >= MOST_SOURCES {
             continue;
         }
-        let variables =
-            words(text).filter_map(|text| definitions.variable(outline, Source { text, index }));
-        let attributes = text.split('.').skip(1).filter_map(|rest| words(rest).next());
+        let variables = identifiers(text)
+            .filter_map(|text| definitions.variable(outline, Source { text, index }));
+        let attributes = text.split('.').skip(1).filter_map(|rest| identifiers(rest).next());
         let fields = attributes.flat_map(|name| definitions.field(name)).copied();
         let sources =
             variables.flatten().chain(fields).filter(|it| seen.insert((it.index, it.text)));

@@ -28,8 +28,8 @@ const JOINING_CALLS: [&str; 8] =
 const GLUING_CALLS: [&str; 3] = ["paste0", "strcat", "string"];
 /// The calls that stand for the path of their first argument, or else of their receiver.
 const PASSING_CALLS: &str = "
-    abspath absolute as_posix expanduser expandvars fspath normpath open realpath resolve rstrip
-    str to_absolute_path";
+    abspath absolute as_posix expanduser expandvars fspath glob iglob list normpath open realpath
+    resolve rstrip sorted str to_absolute_path tqdm";
 
 /// Evaluates the expressions of a job's programs.
 pub(super) struct PathValues<'a> {
@@ -183,6 +183,12 @@ impl<'a> PathValues<'a> {
         match (call.name, &values[..]) {
             ("joinpath", _) if !call.receiver.is_empty() => {
                 self.joined(&[&[call.receiver], &values[..]].concat(), "/", index)
+            }
+            ("glob" | "rglob", &[pattern]) if !matches!(call.receiver, "" | "glob" | "Sys") => {
+                let here = self.joined(&[call.receiver, pattern], "/", index);
+                let is_deep = call.name == "rglob";
+                let below = product(&of(call.receiver), "/*/", &of(pattern));
+                here.into_iter().chain(below.into_iter().filter(|_| is_deep)).collect()
             }
             ("join", _) if string(call.receiver).is_some() => Vec::new(),
             ("format", _) => match string(call.receiver) {

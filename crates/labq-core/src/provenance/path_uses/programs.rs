@@ -218,7 +218,7 @@ impl<'a> Programs<'a> {
         };
         let Some(last) = last_of(block) else { return Act::Other };
         let called =
-            outline[last].calls().take(1).flat_map(|it| definitions.blocks_of(outline, it));
+            outline[last].called_names().take(1).flat_map(|it| definitions.blocks_of(outline, it));
         let fails =
             called.filter_map(last_of).any(|it| matches!(self.act(it), Act::Fails | Act::Exits));
         if fails { Act::Fails } else { self.act(last) }
@@ -228,8 +228,9 @@ impl<'a> Programs<'a> {
     fn with_callees(&self, block: Range<usize>) -> impl Iterator<Item = usize> {
         let PathValues { outline, definitions, .. } = self.values;
         let working = block.clone().filter(|it| self.act(*it) != Act::Idles);
-        let called =
-            BTreeSet::from_iter(working.flat_map(|it| outline[it].calls()).take(MOST_CALLED));
+        let called = BTreeSet::from_iter(
+            working.flat_map(|it| outline[it].called_names()).take(MOST_CALLED),
+        );
         // Of many functions with one name, it is not known which one is meant.
         let blocks = called.into_iter().map(|name| definitions.blocks_of(outline, name));
         blocks.filter(|all| all.len() <= 2).flatten().flatten().take(MOST_CALLED).chain(block)

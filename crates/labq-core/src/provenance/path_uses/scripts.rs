@@ -33,9 +33,7 @@ enum Effect {
 
 /// Some of the `texts` are no scripts, and give nothing.
 pub(super) fn path_uses(texts: &[&str], variables: &ShellVariables) -> Vec<PathUse> {
-    let lines = texts.iter().flat_map(|text| text.lines().map(without_comment));
-    let commands =
-        Vec::from_iter(lines.flat_map(|line| line.split([';', '&', '|'])).map(str::trim));
+    let commands = commands_in(texts);
     let tallies = HashSet::<&str>::from_iter(commands.iter().flat_map(|it| redirections(it, ">>")));
     let mut uses = Vec::new();
     for test in texts.iter().flat_map(|text| tests_in(text)) {
@@ -62,6 +60,11 @@ pub(super) fn path_uses(texts: &[&str], variables: &ShellVariables) -> Vec<PathU
         }
     }
     uses
+}
+
+pub(super) fn commands_in<'a>(texts: &[&'a str]) -> Vec<&'a str> {
+    let lines = texts.iter().flat_map(|text| text.lines().map(without_comment));
+    lines.flat_map(|line| line.split([';', '&', '|'])).map(str::trim).collect()
 }
 
 /// The single lines of a Makefile or of a list of arguments are scripts, though the whole is none.
@@ -125,7 +128,10 @@ fn program_of(command: &str) -> Option<&str> {
 }
 
 /// Returns the words that follow an arrow which stands outside quotes.
-fn redirections<'a>(command: &'a str, arrow: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+pub(super) fn redirections<'a>(
+    command: &'a str,
+    arrow: &str,
+) -> impl Iterator<Item = &'a str> + use<'a> {
     split(command, arrow)
         .into_iter()
         .skip(1)
@@ -133,7 +139,7 @@ fn redirections<'a>(command: &'a str, arrow: &str) -> impl Iterator<Item = &'a s
         .map(bare)
 }
 
-fn is_among(list: &str, program: &str) -> bool {
+pub(super) fn is_among(list: &str, program: &str) -> bool {
     list.split_whitespace().any(|it| it == program)
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::shell_variables::ShellVariables;
 use super::template::{LONGEST_PATH, OUT};
-use crate::provenance::file_uses::words;
+use crate::provenance::file_uses::identifiers;
 use crate::template;
 
 /// The most values that are kept for one name or one position.
@@ -72,11 +72,11 @@ impl<'a> Settings<'a> {
 
     /// Returns the job's parameters that a statement takes from an attribute, a key or `sys.argv`.
     pub fn parameters_in(&self, statement: &str) -> Vec<String> {
-        let names = statement.split(['.', '[']).skip(1).filter_map(|rest| words(rest).next());
+        let names = statement.split(['.', '[']).skip(1).filter_map(|rest| identifiers(rest).next());
         let mut given =
             Vec::from_iter(names.filter_map(|it| self.values.get(it)).flatten().copied());
         let numbers =
-            statement.split("argv[").skip(1).filter_map(|it| words(it).next()?.parse().ok());
+            statement.split("argv[").skip(1).filter_map(|it| identifiers(it).next()?.parse().ok());
         given.extend(
             numbers.filter_map(|it: usize| it.checked_sub(1)).flat_map(|it| self.words_at(it)),
         );

@@ -24,6 +24,10 @@ impl ShellVariables {
             for (name, value) in words.iter().filter_map(|word| word.split_once('=')) {
                 variables.add(name.trim_start_matches('-').replace('-', "_"), value);
             }
+            if let ["for", name, "in", items @ ..] = &words[..] {
+                let patterns = items.iter().filter(|it| it.contains('*'));
+                patterns.for_each(|it| variables.add((*name).to_owned(), it));
+            }
             let arguments = words.iter().skip_while(|word| !word.ends_with(".sh"));
             for (number, value) in arguments.enumerate().skip(1) {
                 variables.add(number.to_string(), value);

@@ -90,6 +90,7 @@ impl Args {
             mode: if flags.clear_runs { Mode::Add } else { Mode::TopUp },
             slots: is_here.then_some(1),
             wishes: Default::default(),
+            skips_path_checks: false,
             target,
             is_on_drive: true,
             is_one_of_several: false,

@@ -21,6 +21,7 @@ pub(super) fn check(store: &Store, submission: &Submission, code: &JobCode<'_>) 
         if let Some(Fault { outcome, help }) = finders.iter().find_map(|find| find(&job, used)) {
             let name = &code.submitted.job.name;
             let message = format!("{name} would {outcome}, going by `{}`", used.statement);
+            let help = format!("{help}; if labq has misread the job, add --no-path-checks");
             return refuse(printable(&message), printable(&help));
         }
     }

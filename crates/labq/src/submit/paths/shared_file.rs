@@ -36,9 +36,6 @@ pub fn fault(job: &JobInProject<'_>, used: &PathUse) -> Option<Fault> {
     };
     Some(Fault {
         outcome: format!("have all of its runs {act} {}", used.template),
-        help:
-            "put the values that differ between the runs into that path, or use {out}; if labq has \
-               misread the job, add --keep-data"
-                .to_owned(),
+        help: "put the values that differ between the runs into that path, or use {out}".to_owned(),
     })
 }
