@@ -47,6 +47,11 @@ pub fn is_bookkeeping(metric: &str) -> bool {
     words(metric).iter().any(|word| is_among(word, BOOKKEEPING))
 }
 
+/// Whether a metric is such as `test_acc`, by which nobody should choose a configuration.
+pub fn is_of_test_set(metric: &str) -> bool {
+    words(metric).iter().any(|word| word == "test")
+}
+
 /// Returns the direction of a well-known metric. Any other name has none, and nor has an ambiguous
 /// one.
 pub fn goal(metric: &str) -> Option<Goal> {

@@ -75,10 +75,11 @@ impl Study {
         self.runs().flat_map(|run| run.curves.keys()).map(String::as_str).collect()
     }
 
-    /// Returns the same names in the order in which to show them: a trainer's bookkeeping comes last.
+    /// Returns the same names in the order in which to show them. A view opens with the first, so
+    /// those of the test set come late, and a trainer's bookkeeping comes last.
     pub fn metrics_in_order(&self) -> Vec<&str> {
         let mut metrics = Vec::from_iter(self.metrics());
-        metrics.sort_by_key(|metric| known_metrics::is_bookkeeping(metric));
+        metrics.sort_by_key(|it| (known_metrics::is_bookkeeping(it), known_metrics::is_of_test_set(it)));
         metrics
     }
 

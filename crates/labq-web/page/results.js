@@ -11,8 +11,9 @@ async function resultsView(source, { jobs }, place) {
   const job = measured.find((it) => it.name === name);
   if (!measured.length) {
     const help =
-      'No run has metrics yet. To get some, have the program append lines like `{"step": 1, ' +
-      '"loss": 0.3}` to `$LABQ_METRICS`, or give its job `metrics` patterns.';
+      "No run has metrics yet. labq finds the files of TensorBoard, Lightning, Keras and Hugging " +
+      "Face by itself. Name other JSON or CSV files in the job's `metric_files`, or give the job " +
+      "`metrics` patterns for its log.";
     return card("Results", null, nothing(help));
   }
   if (!job) {
