@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from bed import on_slurm
-from harness import until
+from harness import GATED, until
 
 SAMPLES = {"data/train.txt": "b\na\n", "data/raw/1.txt": "one\n", "data/raw/2.txt": "two\n"}
 
@@ -49,9 +49,53 @@ def test_the_original_goes_to_the_trash(lab, command, program, lost):
     said = lab.labq("run", code=1 if "exit(1)" in program else 0).stderr
     assert in_trash(lab) == [(name, SAMPLES[name]) for name in lost]
     for text in (said, lab.labq("logs", "train.1.0").stdout):
-        assert f"overwritten or deleted {lost[0]}" in text and ".labq/trash/data/" in text
-    assert "Replaced data: " in lab.labq("trash").stdout
+        assert f"{lost[-1]} changed during a run" in text and ".labq/trash/data/" in text
+    assert lost[0] in lab.labq("trash").stdout and len(lab.json("trash")["data"]) == 1
     until(lambda: not copies(lab))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--", "sed", "-i", "1d", "data/train.txt"],
+        ["-p", "file=data/train.txt", "--", "python3", "train.py", "{options}"],
+        ["batches"],
+    ],
+)
+def test_however_the_command_gets_the_path(lab, arguments):
+    options = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--file')\n"
+    describe(lab, "true", options + "open(p.parse_args().file, 'w')")
+    lab.describe("jobs.batches = { command = 'sed -i 1d {inputs}', each = 'data/*.txt' }")
+    lab.labq("run", *arguments)
+    assert in_trash(lab) == [("data/train.txt", SAMPLES["data/train.txt"])]
+
+
+def test_an_edit_during_a_sweep_is_kept_too(lab):
+    describe(lab, f"if [ {{n}} = 2 ]; then sed -i 1d data/train.txt; else echo on; {GATED}; fi")
+    lab.labq("run", "-p", "n=1,2", "-j", "1", "--detach")
+    until(lambda: "on" in lab.labq("logs", "train.1.0", code=None).stdout)
+    (lab.root / "data/train.txt").write_text("edited\n")
+    lab.open_gate()
+    lab.labq("wait")
+    assert [text for _, text in in_trash(lab)] == [SAMPLES["data/train.txt"], "edited\n"]
+
+
+@pytest.mark.parametrize(("found", "kept"), [("glob.glob('data/raw/*')", 5102), ("", 5000)])
+def test_only_a_vague_sign_has_a_limit_and_the_warning_names_it(lab, found, kept):
+    rewrite = f"for it in {found}: open(it, 'w')" if found else "shutil.rmtree('data/raw')"
+    describe(lab, "python3 train.py", rewrite)
+    for number in range(5100):
+        (lab.root / f"data/raw/{number}.png").write_text("x")
+    said = lab.labq("run").stderr
+    assert len(in_trash(lab)) == kept and ("no copy of 102 more files" in said) == (not found)
+
+
+def test_a_job_that_remakes_a_file_from_a_trial_by_hand_is_not_stale(lab):
+    describe(lab, "python3 train.py", "rows = open('data/raw/1.txt').read()")
+    with (lab.root / "train.py").open("a") as program:
+        program.write("\nopen('data/train.txt', 'w').write(rows)")
+    lab.labq("run")
+    assert in_trash(lab) and not lab.runs()["train.1.0"]["stale"]
 
 
 def test_a_file_of_a_data_set_outside_the_project(lab, tmp_path):
@@ -72,7 +116,7 @@ def test_runs_side_by_side_keep_the_original(lab):
     describe(lab, "echo {n} > data/train.txt")
     lab.labq("run", "-p", "n=1..12", "-j", "2")
     kept = in_trash(lab)
-    assert ("data/train.txt", SAMPLES["data/train.txt"]) in kept and len(kept) <= 4
+    assert ("data/train.txt", SAMPLES["data/train.txt"]) in kept and len(kept) <= 6
 
 
 def test_nothing_is_kept_of_a_file_that_loses_nothing(lab):
@@ -84,7 +128,7 @@ if len(sys.argv) > 5: shutil.rmtree('data/raw')
 """
     describe(lab, "python3 train.py {n}", program)
     for n in (1, 2):
-        assert "overwritten" not in lab.labq("run", "-p", f"n={n}").stderr
+        assert "changed during" not in lab.labq("run", "-p", f"n={n}").stderr
     until(lambda: not copies(lab))
     assert in_trash(lab) == []
 

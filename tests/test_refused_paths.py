@@ -100,6 +100,15 @@ def test_a_cache_that_no_swept_parameter_goes_into_is_shared(lab):
     assert rates(lab) == ["0.01"] * 2
 
 
+def test_runs_that_would_write_a_file_while_others_read_it(lab):
+    command = "python3 prep.py {n} && python3 train.py"
+    describe(lab, "rate = open('data/features.txt').read()", command=command)
+    lab.write("prep.py", "import sys\nopen('data/features.txt', 'w').write(sys.argv[1])")
+    assert "while others read it" in lab.refusal("run", "-p", "n=1..3")
+    lab.labq("run", "-p", "n=1..3", "-j", "1")
+    assert rates(lab) == ["1", "2", "3"]
+
+
 def test_only_its_own_option_skips_the_checks(lab):
     describe(lab, "open('data/model.pt', 'w').write('1')\nrate = open('data/model.pt').read()")
     assert "--no-path-checks" in lab.refusal("run", "-p", "n=1,2", "--keep-data")

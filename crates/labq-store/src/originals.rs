@@ -3,7 +3,7 @@
 //! Each copy is named after its file's stamp, and lies beside a note with the file's path. It goes
 //! to the trash once its content is gone from the file, and is deleted when no run needs it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -17,6 +17,8 @@ use crate::fingerprints::hash_start;
 use crate::{Store, trash};
 
 const NOTE_EXTENSION: &str = "path";
+/// A file that has been replaced this often holds only the work of runs, and gets no more copies.
+const MOST_LOSSES: u32 = 3;
 
 /// The copies on which the runs of one supervisor rely.
 #[derive(Debug)]
@@ -25,8 +27,8 @@ pub struct Originals {
     /// Each user of the folder holds a shared lock on this, and the last one tidies up.
     lock: fs::File,
     kept: HashMap<PathBuf, Kept>,
-    /// The files whose originals are in the trash. What they hold now is a run's work.
-    rescued: HashSet<PathBuf>,
+    /// How many states of each file have gone to the trash.
+    losses: HashMap<PathBuf, u32>,
 }
 
 #[derive(Debug)]
@@ -48,12 +50,12 @@ impl Originals {
         modes::make_private(&folder(store))?;
         let lock = lock_file(store, "users")?;
         lock.file().lock_shared()?;
-        Ok(Self { store: store.clone(), lock, kept: HashMap::new(), rescued: HashSet::new() })
+        Ok(Self { store: store.clone(), lock, kept: HashMap::new(), losses: HashMap::new() })
     }
 
     /// Makes sure that a file has a copy. One that cannot be read gets none.
     pub fn keep(&mut self, file: &Path) -> io::Result<()> {
-        if self.kept.contains_key(file) || self.rescued.contains(file) {
+        if self.kept.contains_key(file) || self.losses.get(file) >= Some(&MOST_LOSSES) {
             return Ok(());
         }
         let Ok(found) = files::open_at_once(file).and_then(|it| it.metadata()) else {
@@ -91,7 +93,7 @@ impl Originals {
                 self.kept.insert(file, Kept { copy, stamp });
             } else {
                 self.move_to_trash(&copy, &file, &rescued.bin)?;
-                self.rescued.insert(file.clone());
+                *self.losses.entry(file.clone()).or_default() += 1;
                 rescued.files.push(file);
             }
         }

@@ -17,7 +17,7 @@ use crate::ledger::Draft;
 use crate::ports::Commit;
 use crate::project_state::ProjectState;
 use crate::store::CONFIG_FILE;
-use crate::{Result, Store, attempt, files};
+use crate::{Result, Store, attempt, dataset, files};
 
 /// A run in the trash.
 #[derive(Debug, Clone, Copy)]
@@ -39,10 +39,13 @@ pub fn for_data(store: &Store, name: &str) -> PathBuf {
     store.trash().join("data").join(format!("{name}-{}", Timestamp::now().as_millisecond()))
 }
 
-/// Returns the folders of [`for_data`] that are in the trash.
-pub fn data_bins(store: &Store) -> Result<Vec<PathBuf>> {
-    let mut bins =
-        Vec::from_iter(files::entries(&store.trash().join("data"))?.iter().map(|it| it.path()));
+/// Returns the folders of [`for_data`] that are in the trash, each with the paths of its files.
+pub fn data_bins(store: &Store) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
+    let mut bins = Vec::new();
+    for bin in files::entries(&store.trash().join("data"))?.iter().map(|it| it.path()) {
+        let contents = dataset::list(&bin)?.into_iter().filter(|(_, node)| node.stamp().is_some());
+        bins.push((bin, contents.map(|(path, _)| path.0).collect()));
+    }
     bins.sort();
     Ok(bins)
 }

@@ -79,7 +79,9 @@ impl Study {
     /// those of the test set come late, and a trainer's bookkeeping comes last.
     pub fn metrics_in_order(&self) -> Vec<&str> {
         let mut metrics = Vec::from_iter(self.metrics());
-        metrics.sort_by_key(|it| (known_metrics::is_bookkeeping(it), known_metrics::is_of_test_set(it)));
+        metrics.sort_by_key(|it| {
+            (known_metrics::is_bookkeeping(it), known_metrics::is_of_test_set(it))
+        });
         metrics
     }
 

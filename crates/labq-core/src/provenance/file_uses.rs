@@ -73,6 +73,8 @@ pub struct FileUses {
     pub reads: bool,
     /// Whether a statement does anything else with it, and so may read it or write it.
     is_unclear: bool,
+    /// Whether such a statement has no sign of writing.
+    has_other_use: bool,
 }
 
 impl FileUses {
@@ -86,6 +88,11 @@ impl FileUses {
 
     pub fn only_reads(self) -> bool {
         self == Self { reads: true, ..Self::default() }
+    }
+
+    /// Whether every statement seems to write it.
+    pub fn only_writes(self) -> bool {
+        (self.overwrites || self.saves) && !(self.appends || self.reads || self.has_other_use)
     }
 
     /// Whether nothing of what the file held before can last.
@@ -125,11 +132,13 @@ impl FileUses {
             {
                 let reads =
                     if is_program { calls_reader(statement) } else { runs_reader(statement) };
-                self.saves |= is_program && has_any(&WRITE_MARKERS);
+                let saves = is_program && has_any(&WRITE_MARKERS);
+                self.saves |= saves;
                 if reads || (!is_program && redirects("<")) {
                     self.reads = true;
                 } else {
                     self.is_unclear = true;
+                    self.has_other_use |= !saves;
                 }
             }
         }

@@ -139,7 +139,11 @@ pub fn entry_text(job: &Job) -> String {
     match &job.program {
         Program::Python(function) => format!("{function}\n{}", file_naming_text(job)),
         Program::Ludwig(package) => format!("{package} job params\n{}", file_naming_text(job)),
-        Program::Shell(_) | Program::Arguments(_) => file_naming_text(job),
+        Program::Shell(_) => file_naming_text(job),
+        // The command comes first, and its words belong on one line.
+        Program::Arguments(words) => {
+            file_naming_text(job).replacen('\n', " ", words.len().max(1) - 1)
+        }
     }
 }
 

@@ -33,7 +33,6 @@ pub struct DataWatch {
     sources: Vec<Source>,
     sent: SentData,
     backup: InputBackup,
-    has_run: bool,
 }
 
 /// One source of the job's data, with its listings.
@@ -117,7 +116,7 @@ impl DataWatch {
         let programs = Programs::of(attempt);
         let (job, backup) = (attempt.job.name.clone(), InputBackup::default());
         let sent = SentData::new(attempt, &programs)?;
-        Ok(Self { store: store.clone(), job, programs, sources, sent, backup, has_run: false })
+        Ok(Self { store: store.clone(), job, programs, sources, sent, backup })
     }
 
     /// Returns the job that counts as the writer of new files. A trial writes what its job would.
@@ -126,7 +125,7 @@ impl DataWatch {
     }
 
     /// Checks the data again, and stores new fingerprints of what has changed.
-    pub fn before_run(&mut self) -> Result<DataChange> {
+    pub fn before_run(&mut self, attempt: &Attempt<'_>) -> Result<DataChange> {
         let writer = self.writer();
         let mut change = DataChange::Unchanged;
         for source in &mut self.sources {
@@ -145,15 +144,14 @@ impl DataWatch {
                 source.fingerprinted = Rc::clone(latest);
             }
         }
-        let is_first = !std::mem::replace(&mut self.has_run, true);
         let listings = Vec::from_iter(self.sources.iter().map(|source| &*source.latest));
-        if (is_first || change == DataChange::Changed)
-            && listings.iter().any(|it| !it.files.is_empty())
-        {
-            let outputs = Outputs::read(&self.store, [&*writer]);
-            self.backup.choose(&listings, &outputs, self.programs.text());
+        if listings.iter().any(|it| !it.files.is_empty()) {
+            let outputs = || Outputs::read(&self.store, [&*writer]);
+            if change == DataChange::Changed || !self.backup.has_chosen_for(attempt) {
+                self.backup.choose(attempt, &self.programs, &listings, &outputs());
+            }
+            self.backup.before_run(&self.store, outputs)?;
         }
-        self.backup.before_run(&self.store)?;
         Ok(change)
     }
 

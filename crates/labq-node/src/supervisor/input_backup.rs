@@ -1,54 +1,80 @@
 //! Keeps the user's data files from being lost to a run that overwrites or deletes them.
 
-use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
-use labq_core::provenance::{Evidence, JobText, is_named_result};
-use labq_core::text::{first_few, printable};
+use labq_core::inputs::INPUTS;
+use labq_core::provenance::{Evidence, JobText, entry_text, is_named_result};
+use labq_core::text::{count, first_few, printable};
+use labq_core::value::Value;
+use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::originals::{Originals, Rescued};
 use labq_store::{Result, Store};
 
-/// How much is copied on the evidence of a pattern, which may fit a large data set by chance.
+use super::programs::Programs;
+
+/// How much is copied on a weak sign, which may fit a large data set by chance.
 const MOST_BYTES: u64 = 1 << 30;
 const MOST_FILES: usize = 5_000;
 
 /// The files of a job's data that its text shows to be at risk, and their copies.
 #[derive(Debug, Default)]
 pub struct InputBackup {
+    /// The command for which the files were chosen.
+    command: Option<String>,
     at_risk: Vec<PathBuf>,
+    /// How many more are at risk, beyond the limits.
+    left_out: usize,
     originals: Option<Originals>,
 }
 
+#[derive(Debug, Clone, Copy)]
+enum Risk {
+    Likely,
+    Possible,
+}
+
 impl InputBackup {
+    pub fn has_chosen_for(&self, attempt: &Attempt<'_>) -> bool {
+        self.command == Some(command_with_paths(attempt))
+    }
+
     /// Chooses the files anew. Those that the job's runs have made are theirs to overwrite.
-    pub fn choose(&mut self, listings: &[&DataListing], outputs: &Outputs, text: &JobText) {
-        let alterations = text.alterations();
-        let mut found = Vec::new();
-        for listing in listings.iter().filter(|_| !alterations.is_empty()) {
+    pub fn choose(
+        &mut self,
+        attempt: &Attempt<'_>,
+        programs: &Programs,
+        listings: &[&DataListing],
+        outputs: &Outputs,
+    ) {
+        let command = self.command.insert(command_with_paths(attempt));
+        let programs = programs.with_command(command.clone());
+        let text = programs.text();
+        let mut possible = Vec::new();
+        self.at_risk.clear();
+        for listing in listings.iter().filter(|_| !text.alterations().is_empty()) {
             for file in outputs.others_in(listing) {
                 let path = listing.path_of(file);
-                if let Some(evidence) = alterations.evidence_on(&path)
-                    && !is_written_only_if_missing(text, &file.path, &path)
-                {
-                    found.push((Reverse(evidence), file.size, path));
+                match risk(text, &file.path, &path) {
+                    Some(Risk::Likely) => self.at_risk.push(path),
+                    Some(Risk::Possible) => possible.push((file.size, path)),
+                    None => {}
                 }
             }
         }
-        found.sort();
-        let (mut bytes, mut files) = (0, 0);
-        found.retain(|(Reverse(evidence), size, _)| {
-            if *evidence == Evidence::Pattern {
-                (bytes, files) = (bytes + size, files + 1);
-            }
-            bytes <= MOST_BYTES && files <= MOST_FILES
-        });
-        self.at_risk = found.into_iter().map(|(_, _, path)| path).collect();
+        possible.sort();
+        self.left_out = possible.len();
+        let mut room = MOST_BYTES;
+        for (size, path) in possible.into_iter().take(MOST_FILES) {
+            let Some(left) = room.checked_sub(size) else { break };
+            (room, self.left_out) = (left, self.left_out - 1);
+            self.at_risk.push(path);
+        }
     }
 
-    pub fn before_run(&mut self, store: &Store) -> Result<()> {
+    pub fn before_run(&mut self, store: &Store, outputs: impl FnOnce() -> Outputs) -> Result<()> {
         if self.at_risk.is_empty() {
             return Ok(());
         }
@@ -58,13 +84,12 @@ impl InputBackup {
         };
         // A file that has been edited since the last run needs a new copy.
         originals.rescue()?;
-        for file in &self.at_risk {
+        let outputs = outputs();
+        for file in self.at_risk.iter().filter(|file| !outputs.has(file)) {
             originals.keep(file).map_err(|error| {
+                let file = file.display();
                 UserError::new(
-                    format!(
-                        "it may overwrite {}, of which no copy can be kept: {error}",
-                        file.display()
-                    ),
+                    format!("it may overwrite {file}, of which no copy can be kept: {error}"),
                     "make room, move that file away, or declare its folder as writable data",
                 )
             })?;
@@ -76,20 +101,56 @@ impl InputBackup {
     pub fn after_run(&mut self, store: &Store) -> Result<Option<String>> {
         let Some(originals) = &mut self.originals else { return Ok(None) };
         let Rescued { files, bin } = originals.rescue()?;
+        if files.is_empty() {
+            return Ok(None);
+        }
         let show = |path: &PathBuf| {
             printable(&path.strip_prefix(store.root()).unwrap_or(path).to_string_lossy())
         };
-        let names = first_few(files.iter().map(show), 3);
-        let warning = format!(
-            "a run has overwritten or deleted {names}; what was there is in {}",
-            show(&bin)
-        );
-        Ok((!files.is_empty()).then_some(warning))
+        let (names, bin) = (first_few(files.iter().map(show), 3), show(&bin));
+        let mut warning = format!("{names} changed during a run; what was there is in {bin}");
+        if self.left_out > 0 {
+            warning += &format!(", but labq had no copy of {}", count(self.left_out, "more file"));
+        }
+        Ok(Some(warning))
     }
 }
 
-/// A checkpoint is not such a file, since a program that goes on from one also saves over it.
-fn is_written_only_if_missing(text: &JobText, inside: &Path, path: &Path) -> bool {
-    let reused = text.reused();
-    reused.downloads(path) || (reused.makes(inside, path) && !is_named_result(inside))
+/// Returns the job's command with its batch's pattern, and with those parameters that are paths.
+fn command_with_paths(attempt: &Attempt<'_>) -> String {
+    let Attempt { job, run, host_submission, .. } = attempt;
+    let mut command = entry_text(job);
+    if let Some(each) = &job.each {
+        command = command.replace(&format!("{{{INPUTS}}}"), &each.glob);
+    }
+    let folder = host_submission.submission.root.join(&job.directory);
+    for (name, value) in run.params.iter().filter(|(name, _)| *name != INPUTS) {
+        if let Value::Str(path) = value
+            && folder.join(path).exists()
+        {
+            // A Python job and `{options}` get the parameters without a placeholder for each.
+            command =
+                command.replace(&format!("{{{name}}}"), path) + &format!("\n: --{name} {path}");
+        }
+    }
+    command
+}
+
+/// Judges how surely a job alters a file. `inside` is the file's path in its data.
+fn risk(text: &JobText, inside: &Path, path: &Path) -> Option<Risk> {
+    let (evidence, reused) = (text.alterations().evidence_on(path)?, text.reused());
+    // A cache is mostly written only if it is missing, but a program saves over its checkpoint.
+    let is_cache = reused.makes(inside, path) && !is_named_result(inside);
+    let is_sure = match evidence {
+        Evidence::WholePath => true,
+        Evidence::Pattern => text.mentioned().finds(path),
+        Evidence::Vague => false,
+    };
+    if reused.downloads(path) {
+        None
+    } else if !is_cache && is_sure {
+        Some(Risk::Likely)
+    } else {
+        Some(Risk::Possible)
+    }
 }

@@ -30,6 +30,11 @@ impl Programs {
         }
     }
 
+    /// Returns the same programs under another command.
+    pub fn with_command(&self, command: String) -> Self {
+        Self { store: self.store.clone(), command, code: self.code.clone(), text: OnceCell::new() }
+    }
+
     pub fn text(&self) -> &JobText {
         self.text.get_or_init(|| {
             let code = self.code.as_ref().and_then(|id| CodeFiles::load(&self.store, id));
@@ -41,6 +46,13 @@ impl Programs {
 impl JobFiles for Programs {
     fn appends_to(&self, file: &Path) -> bool {
         self.text().uses_of(file).appends
+    }
+
+    fn remakes(&self, file: &Path) -> bool {
+        let text = self.text();
+        text.alterations().evidence_on(file).is_some()
+            && text.uses_of(file).only_writes()
+            && !text.mentioned().finds(file)
     }
 
     fn reads(&self, file: &Path) -> bool {

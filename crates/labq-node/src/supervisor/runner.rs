@@ -136,7 +136,7 @@ impl AttemptRunner {
             Some(watch) => watch,
             none => none.insert(DataWatch::new(attempt)?),
         };
-        let has_same_data = data_watch.before_run()? == DataChange::Unchanged;
+        let has_same_data = data_watch.before_run(attempt)? == DataChange::Unchanged;
         // A container's shared memory goes by the attempt's `memory`.
         let memory = attempt.job.resources.memory;
         let has_same_memory = std::mem::replace(&mut self.memory, memory) == memory;
@@ -221,11 +221,13 @@ impl AttemptRunner {
             exit_reason::mention_resuming(&mut exit);
         }
         self.earlier = earlier.and_then(|earlier| earlier.collect_after_run(attempt, &mut exit));
-        match data_watch.rescue_inputs().and_then(|loss| Ok((loss, data_watch.after_run()?))) {
-            Ok((loss, other_data)) => {
-                loss.iter().try_for_each(|loss| writeln!(&log, "labq: {loss}"))?;
-                (exit.warning, exit.other_data) = (loss.or(exit.warning), other_data);
-            }
+        if let Some(loss) = data_watch.rescue_inputs().map_err(crate::log).unwrap_or_default() {
+            inbox.note(&loss);
+            exit.warning =
+                Some(exit.warning.map_or(loss.clone(), |other| format!("{loss}; {other}")));
+        }
+        match data_watch.after_run() {
+            Ok(other_data) => exit.other_data = other_data,
             Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
         }
         watching.finish(attempt, &mut exit);

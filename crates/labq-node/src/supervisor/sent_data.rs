@@ -83,5 +83,5 @@ fn matters(text: &JobText, file: &SentFile) -> bool {
         return text.alterations().evidence_on(&file.path).is_some();
     }
     let uses = text.uses_of(&file.path);
-    uses.may_read() && !uses.appends
+    uses.may_read() && !uses.appends && !uses.only_writes()
 }

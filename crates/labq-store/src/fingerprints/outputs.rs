@@ -23,6 +23,9 @@ pub trait JobFiles {
     /// Whether it appends to this file.
     fn appends_to(&self, file: &Path) -> bool;
 
+    /// Whether it makes this file anew, and has no use for what it held.
+    fn remakes(&self, file: &Path) -> bool;
+
     /// Whether it visibly reads this file.
     fn reads(&self, file: &Path) -> bool;
 
@@ -42,6 +45,10 @@ pub struct AnyJob;
 impl JobFiles for AnyJob {
     fn appends_to(&self, _: &Path) -> bool {
         true
+    }
+
+    fn remakes(&self, _: &Path) -> bool {
+        false
     }
 
     fn reads(&self, _: &Path) -> bool {
@@ -108,6 +115,9 @@ impl Outputs {
             let original = submitted.get(difference.path);
             match (original, &submitted.source.kind) {
                 (Some(original), _) if self.0.contains(&original.stamp) => true,
+                (Some(original), DataKind::Link) if text.remakes(&submitted.path_of(original)) => {
+                    true
+                }
                 (Some(original), DataKind::Link) => {
                     difference.now.is_some_and(|now| now.size > original.size)
                         && hashes.is_continued(original, &submitted.path_of(original))

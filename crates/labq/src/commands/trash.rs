@@ -32,7 +32,8 @@ impl Args {
             count(caches.iter().map(|(note, _)| note.moves.len()).sum::<usize>(), "cache file");
         let runs = if caches.is_empty() { runs } else { format!("{runs} and {cached}") };
         let data = trash::data_bins(&project_state.store)?;
-        let runs = if data.is_empty() { runs } else { format!("{runs} and replaced data") };
+        let replaced = count(data.iter().map(|(_, files)| files.len()).sum::<usize>(), "data file");
+        let runs = if data.is_empty() { runs } else { format!("{runs} and {replaced}") };
         if self.empty {
             let on_hosts = left_on_host::in_trash(&project_state.store)?;
             for error in workspace.client.remote.delete_left_files(&on_hosts) {
@@ -49,7 +50,8 @@ impl Args {
                        "dir": dir, "removal": entry, "removed_at": at})
             };
             let runs: Vec<_> = contents.iter().map(describe).collect();
-            ui::json(&json!({"runs": runs, "bytes": size.0}))?;
+            let data = Vec::from_iter(data.iter().map(|(bin, _)| bin.to_string_lossy()));
+            ui::json(&json!({"runs": runs, "data": data, "bytes": size.0}))?;
         } else if contents.is_empty() && caches.is_empty() && data.is_empty() {
             ui::say("The trash is empty.");
         } else {
@@ -67,8 +69,9 @@ impl Args {
                 let (files, ids) = (printable(&first_few(files, 3)), first_few(ids, 3));
                 ui::result(format!("Caches of {ids}: {files}"))?;
             }
-            for bin in &data {
-                ui::result(format!("Replaced data: {}", ui::path(bin)))?;
+            for (bin, files) in &data {
+                let files = printable(&first_few(files.iter().map(|it| it.display()), 3));
+                ui::result(format!("Replaced data in {}: {files}", ui::path(bin)))?;
             }
             ui::say(format_args!("{runs} ({size}). `labq trash --empty` deletes them for good."));
         }

@@ -15,16 +15,20 @@ const REPLACING_CALLS: &str =
     "delete move movefile mv remove rename replace rm rmtree truncate unlink";
 const COPYING_CALLS: &str = "copy copy2 copyfile copytree cp";
 /// The commands that replace or delete what is at any of their arguments.
-const REPLACING_COMMANDS: &str = "mogrify mv rm shred sponge tee truncate";
+const REPLACING_COMMANDS: &str = "mogrify mv rm shred sponge truncate";
 /// The commands that write to their last argument.
 const COPYING_COMMANDS: &str = "convert cp ffmpeg install magick rsync sox";
 /// The starts of the options whose value a program writes to.
-const OUTPUT_OPTIONS: [&str; 4] = ["-o", "--out", "--save", "of"];
+const OUTPUT_OPTIONS: [&str; 3] = ["-o", "--out", "--save"];
+/// The calls that run a command, which is a text or a list of words.
+const RUNNING_CALLS: &str = "Popen call check_call check_output run system";
 
 /// How well a job's text shows that it alters a file. The weaker comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
-    /// The text has a pattern, a folder above the file, or only the file's name.
+    /// The text has a folder above the file, or only the end of its path.
+    Vague,
+    /// It has a pattern that starts with a known folder.
     Pattern,
     WholePath,
 }
@@ -36,14 +40,24 @@ pub struct Alterations(BTreeSet<Vec<String>>);
 impl Alterations {
     pub(super) fn find(values: &PathValues<'_>, texts: &[&str]) -> Self {
         let mut templates = Vec::new();
+        let mut commands = Vec::from_iter(commands_in(texts).into_iter().map(str::to_owned));
         for (index, statement) in values.outline.iter().enumerate() {
-            let targets =
-                Vec::from_iter(expression::calls(&statement.text).iter().flat_map(of_call));
-            if !targets.is_empty() && !is_switched_off(values, index) {
-                templates.extend(targets.into_iter().flat_map(|it| values.templates(it, index)));
+            let calls = expression::calls(&statement.text);
+            let targets = Vec::from_iter(calls.iter().flat_map(of_call));
+            let started = calls.iter().filter(|it| is_among(RUNNING_CALLS, it.name));
+            let started = Vec::from_iter(started.filter_map(Call::first_value));
+            if (targets.is_empty() && started.is_empty()) || is_switched_off(values, index) {
+                continue;
+            }
+            let targets = targets.into_iter().map(|it| looped_over(it, &statement.text));
+            templates.extend(targets.flat_map(|it| values.templates(it, index)));
+            for command in started {
+                let all = values.templates(command, index);
+                let all = if command.starts_with('[') { vec![all.join(" ")] } else { all };
+                commands.extend(all.iter().flat_map(|it| commands_in(&[it])).map(str::to_owned));
             }
         }
-        let words = commands_in(texts).into_iter().flat_map(of_command);
+        let words = commands.iter().flat_map(|it| of_command(it));
         templates.extend(words.flat_map(|it| values.settings.variables.templates(it)));
         Self(templates.iter().filter_map(|it| parts_of(it)).collect())
     }
@@ -59,11 +73,14 @@ impl Alterations {
                 template.len() <= path.len() - depth
                     && template.iter().zip(&path[depth..]).all(|(part, name)| fits(part, name))
             };
-            let is_whole = template.len() > 1 && !template.iter().any(|it| it.contains(UNKNOWN));
-            match (0..path.len()).find(|depth| fits_from(*depth))? {
-                0 if is_whole => Some(Evidence::WholePath),
-                _ => Some(Evidence::Pattern),
-            }
+            let is_known = |part: &String| !part.contains(UNKNOWN);
+            let has_known_start = template.len() > 1 && template.last().is_some_and(is_known);
+            let depth = (0..path.len()).find(|depth| fits_from(*depth))?;
+            Some(match (depth, has_known_start) {
+                (0, true) if template.iter().all(is_known) => Evidence::WholePath,
+                (0, true) => Evidence::Pattern,
+                _ => Evidence::Vague,
+            })
         };
         self.0.iter().filter_map(judge).max()
     }
@@ -72,14 +89,23 @@ impl Alterations {
 /// Returns `None` for a path in the run's own folder, or one of which only the type is known.
 fn parts_of(template: &str) -> Option<Vec<String>> {
     let parts = template.rsplit('/').filter(|it| !matches!(*it, "" | "."));
-    let parts = parts.take_while(|it| !matches!(*it, ".." | "~")).map(str::to_owned);
+    let parts =
+        Vec::from_iter(parts.take_while(|it| !matches!(*it, ".." | "~")).map(str::to_owned));
     let is_known = Path::new(template).with_extension("").to_str()?.contains(char::is_alphabetic);
-    (is_known && !template.contains(OUT)).then(|| parts.collect()).filter(|it| it != &[""; 0])
+    (is_known && !parts.is_empty() && !template.contains(OUT)).then_some(parts)
+}
+
+/// Returns the items that a comprehension gives to a variable, or else the expression itself.
+fn looped_over<'a>(expression: &'a str, statement: &'a str) -> &'a str {
+    let list = statement.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let items = list.and_then(|it| it.split_once(&format!(" for {expression} in ")));
+    items.map_or(expression, |(_, items)| items)
 }
 
 /// Returns the expressions that may be a path which a call alters.
 fn of_call<'a>(call: &Call<'a>) -> Vec<&'a str> {
     let mut values = Vec::from_iter(call.arguments().iter().map(|it| it.value));
+    let edits_in_place = call.receiver == "fileinput" && call.text.contains("inplace");
     match call.name {
         "write_text" | "write_bytes" => vec![call.receiver],
         // These take what is written, or a piece of text.
@@ -88,7 +114,7 @@ fn of_call<'a>(call: &Call<'a>) -> Vec<&'a str> {
         name if is_among(REPLACING_CALLS, name) => [vec![call.receiver], values].concat(),
         name if is_among(COPYING_CALLS, name) => values.into_iter().skip(1).collect(),
         name if WRITE_MARKERS.iter().any(|it| name.contains(it)) => values,
-        _ if values.iter().any(|it| is_altering_mode(it)) => {
+        _ if values.iter().any(|it| is_altering_mode(it)) || edits_in_place => {
             values.truncate(1);
             [vec![call.receiver], values].concat()
         }
@@ -107,25 +133,34 @@ fn of_command(command: &str) -> Vec<&str> {
     let mut words = split(split(command, ">")[0], " ");
     words.retain(|it| !matches!(*it, "" | "do" | "then" | "else"));
     let Some((&program, arguments)) = words.split_first() else { return Vec::new() };
-    let has_option = |start: &str| arguments.iter().any(|it| it.starts_with(start));
-    let edits_in_place =
-        matches!(program, "sed" | "perl") && (has_option("-i") || has_option("-pi"));
+    let has_flag = |letter: char| {
+        let letters = arguments.iter().filter_map(|it| it.strip_prefix('-'));
+        letters.filter(|it| !it.starts_with('-')).any(|it| it.contains(letter))
+    };
+    let replaces = match program {
+        "sed" | "perl" => has_flag('i') || command.contains("--in-place"),
+        "find" => arguments.contains(&"-delete") || arguments.contains(&"rm"),
+        "tee" => !has_flag('a'),
+        _ => is_among(REPLACING_COMMANDS, program),
+    };
+    let appended = Vec::from_iter(redirections(command, ">>"));
     let mut altered =
-        Vec::from_iter(redirections(command, ">").filter(|_| !command.contains(">>")));
-    if edits_in_place || (is_among(REPLACING_COMMANDS, program) && !has_option("-a")) {
+        Vec::from_iter(redirections(command, ">").filter(|it| !appended.contains(it)));
+    if replaces {
         altered.extend(arguments);
     } else if is_among(COPYING_COMMANDS, program) {
         altered.extend(arguments.last());
     }
     let parts = Vec::from_iter(arguments.iter().flat_map(|it| it.split('=')));
-    let is_output = |option: &str| OUTPUT_OPTIONS.iter().any(|it| option.starts_with(it));
+    let is_output =
+        |option: &str| option == "of" || OUTPUT_OPTIONS.iter().any(|it| option.starts_with(it));
     altered.extend(parts.windows(2).filter(|it| is_output(it[0])).map(|it| it[1]));
     altered
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Evidence::{self, Pattern, WholePath};
+    use super::Evidence::{self, Pattern, Vague, WholePath};
     use crate::provenance::JobText;
 
     fn evidence(command: &str, program: &str) -> Option<Evidence> {
@@ -141,10 +176,23 @@ mod tests {
             ("np.savetxt(args.to, np.loadtxt(args.to))", Some(WholePath)),
             ("h5py.File('./data/raw/x.txt', mode='r+')", Some(WholePath)),
             ("os.replace(draft, 'data/raw/x.txt')", Some(WholePath)),
-            ("shutil.copy(new, join(dirname(__file__), 'raw', 'x.txt'))", Some(Pattern)),
+            ("shutil.copy(new, join(dirname(__file__), 'raw', 'x.txt'))", Some(Vague)),
             ("for f in sorted(glob.glob('data/*/*.txt')): small(f).save(f)", Some(Pattern)),
             ("for f in Path('data').rglob('*.txt'): f.unlink()", Some(Pattern)),
-            ("shutil.rmtree('data/raw')", Some(Pattern)),
+            ("shutil.rmtree('data/raw')", Some(Vague)),
+            (
+                "for top, _, names in os.walk('data'):\n  for n in names: os.remove(join(top, n))",
+                Some(Vague),
+            ),
+            ("for i, p in enumerate(Path('data/raw').iterdir()): p.write_text('')", Some(Pattern)),
+            (
+                "all = [p for p in glob('data/raw/*') if p]\n[os.remove(p) for p in all]",
+                Some(Pattern),
+            ),
+            ("def clean(p): open(p, 'w')\npool.map(clean, glob('data/raw/*'))", Some(Pattern)),
+            ("d = 'data/raw'\nos.system(f'cd . && rm -rf {d}')", Some(Vague)),
+            ("subprocess.run(['sed', '-i', '1d', 'data/raw/x.txt'])", Some(WholePath)),
+            ("for line in fileinput.input('data/raw/x.txt', inplace=True): pass", Some(WholePath)),
             ("shutil.copy('data/raw/x.txt', there)", None),
             ("open('data/raw/x.txt', 'a').write('data/raw/x.txt')", None),
             ("open('out/raw/x.txt', 'w')\nsave(f'{name}.txt')", None),
@@ -162,7 +210,10 @@ mod tests {
             ("convert --output=data/raw/x.txt", Some(WholePath)),
             ("head in > t && mv t data/raw/x.txt", Some(WholePath)),
             ("for f in data/raw/*.txt; do sed -i 1d \"$f\"; done", Some(Pattern)),
-            ("rm -rf data", Some(Pattern)),
+            ("rm -rf data", Some(Vague)),
+            ("find data -size 0 -delete", Some(Vague)),
+            ("sed -Ei 1d data/raw/x.txt", Some(WholePath)),
+            ("make > data/raw/x.txt 2>> log", Some(WholePath)),
             ("cp data/raw/x.txt {out}; sed 1d data/raw/x.txt > {out}/x.txt", None),
             ("echo 1 >> data/raw/x.txt; echo 2 | tee -a data/raw/x.txt", None),
         ] {

@@ -44,6 +44,11 @@ impl<'a> Definitions<'a> {
             for called in statement.called_names() {
                 all.callers.entry(called).or_default().push(index);
             }
+            if statement.has_any(&["map(", "map_unordered("]) {
+                for (function, _) in expression::calls(&statement.text).iter().filter_map(mapped) {
+                    all.callers.entry(function).or_default().push(index);
+                }
+            }
             if statement.has_any(&["add_argument(", ".option(", "DEFINE_"]) {
                 expression::calls(&statement.text).last().inspect(|it| all.add_option(it, index));
             } else if let Some((target, text)) = assignment(&statement.text) {
@@ -127,6 +132,9 @@ impl<'a> Definitions<'a> {
         };
         let passed = |&index: &usize| {
             let calls = expression::calls(&outline[index].text);
+            if let Some((_, text)) = calls.iter().filter_map(mapped).find(|it| it.0 == called) {
+                return (position == 0).then_some(Source { text, index }).or(default);
+            }
             let all = calls.iter().find(|it| it.name == called)?.arguments();
             let in_place = all.get(position).filter(|it| it.keyword.is_none());
             let argument = all.iter().find(|it| it.keyword == Some(name)).or(in_place);
@@ -161,6 +169,12 @@ impl<'a> Definitions<'a> {
     }
 }
 
+/// Returns the function and the items of a call such as `pool.map(clean, paths)`.
+fn mapped<'a>(call: &Call<'a>) -> Option<(&'a str, &'a str)> {
+    let [function, items, ..] = call.arguments()[..] else { return None };
+    matches!(call.name, "map" | "imap" | "imap_unordered").then_some((function.value, items.value))
+}
+
 fn first_few<T>(all: &[T]) -> &[T] {
     &all[..all.len().min(MOST_SOURCES)]
 }
@@ -169,7 +183,13 @@ fn first_few<T>(all: &[T]) -> &[T] {
 pub(super) fn assignment(statement: &str) -> Option<(&str, &str)> {
     if let Some(rest) = statement.strip_prefix("for ") {
         let (name, items) = rest.split_once(" in ")?;
-        return Some((name.trim_start_matches('('), items.trim_end_matches([':', '{', ' '])));
+        let mut names = identifiers(name);
+        let name = match items.split('(').next() {
+            Some("enumerate") => names.last()?,
+            Some("os.walk") => names.next()?,
+            _ => name.trim_start_matches('('),
+        };
+        return Some((name, items.trim_end_matches([':', '{', ' '])));
     }
     // The value of `a += b` is the whole statement.
     if let Some(parts) = ["+=", "/="].map(|it| split(statement, it)).iter().find(|it| it.len() == 2)

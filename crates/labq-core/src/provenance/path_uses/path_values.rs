@@ -28,8 +28,8 @@ const JOINING_CALLS: [&str; 8] =
 const GLUING_CALLS: [&str; 3] = ["paste0", "strcat", "string"];
 /// The calls that stand for the path of their first argument, or else of their receiver.
 const PASSING_CALLS: &str = "
-    abspath absolute as_posix expanduser expandvars fspath glob iglob list normpath open realpath
-    resolve rstrip sorted str to_absolute_path tqdm";
+    abspath absolute as_posix enumerate expanduser expandvars fspath glob iglob list normpath open
+    realpath resolve rstrip sorted str to_absolute_path tqdm walk";
 
 /// Evaluates the expressions of a job's programs.
 pub(super) struct PathValues<'a> {
@@ -104,7 +104,9 @@ impl<'a> PathValues<'a> {
         {
             self.any_of(choices.into_iter().map(|text| Source { text, index }))
         } else if let Some(all) = parts(" for ").or_else(|| parts(" if ")) {
-            self.evaluate(Source { text: all[0], index })
+            // A comprehension may only choose among some items, as in `p for p in paths if …`.
+            let items = all[1].strip_prefix(all[0]).and_then(|it| it.strip_prefix(" in "));
+            self.evaluate(Source { text: items.unwrap_or(all[0]), index })
         } else if let Some(all) = parts("/") {
             self.joined(&all, "/", index)
         } else if let Some(all) = parts("+") {
@@ -190,6 +192,7 @@ impl<'a> PathValues<'a> {
                 let below = product(&of(call.receiver), "/*/", &of(pattern));
                 here.into_iter().chain(below.into_iter().filter(|_| is_deep)).collect()
             }
+            ("iterdir", _) => product(&of(call.receiver), "/", &[UNKNOWN.to_owned()]),
             ("join", _) if string(call.receiver).is_some() => Vec::new(),
             ("format", _) => match string(call.receiver) {
                 Some(text) => {

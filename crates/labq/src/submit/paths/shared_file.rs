@@ -9,6 +9,8 @@ use super::{Fault, JobInProject, is_absolute};
 /// The parts of the names of parameters that change how fast a cache is made, and not what it holds.
 const SPEED_WORDS: [&str; 5] = ["batch", "device", "gpu", "threads", "workers"];
 
+const OWN_PATHS: &str = "put the values that differ between the runs into that path, or use {out}";
+
 pub fn fault(job: &JobInProject<'_>, used: &PathUse) -> Option<Fault> {
     let (code, path) = (job.code, Path::new(&used.template));
     let is_one_for_all =
@@ -31,11 +33,26 @@ pub fn fault(job: &JobInProject<'_>, used: &PathUse) -> Option<Fault> {
         "go on from one another's".to_owned()
     } else if used.role == Role::Overwritten && is_own_model() {
         "save and load".to_owned()
+    } else if used.role == Role::Overwritten && is_written_while_read(job, path) {
+        return Some(Fault {
+            outcome: format!("have runs write {} while others read it", used.template),
+            help: format!("{OWN_PATHS}, or start one run at a time with -j 1"),
+        });
     } else {
         return None;
     };
     Some(Fault {
         outcome: format!("have all of its runs {act} {}", used.template),
-        help: "put the values that differ between the runs into that path, or use {out}".to_owned(),
+        help: OWN_PATHS.to_owned(),
     })
+}
+
+/// Whether runs go side by side, and each of them writes a file anew and reads it.
+fn is_written_while_read(job: &JobInProject<'_>, path: &Path) -> bool {
+    let (text, is_parallel) = (&job.code.text, job.submission.slots != Some(1));
+    let (uses, reused) = (text.uses_of(path), text.reused());
+    is_parallel
+        && job.code.runs.len() > 1
+        && uses.reads
+        && !(uses.appends || reused.may_make(path, path) || reused.downloads(path))
 }
