@@ -16,6 +16,8 @@ const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
 const COPIERS: [&str; 4] = ["copytree", "cp", "rsync", "tar"];
 /// The words with which a program names the folder that it works in.
 const WORKING_FOLDER: [&str; 6] = [".", "./", "$PWD", "os.getcwd", "Path.cwd", "os.curdir"];
+const DATA_EXTENSIONS: [&str; 10] =
+    ["csv", "h5", "jsonl", "npy", "npz", "parquet", "pkl", "pt", "pth", "tsv"];
 
 /// How many bytes of a job's programs are taken apart, nearest to the command first.
 const MOST_OUTLINED: usize = 5 << 20;
@@ -47,7 +49,7 @@ impl JobText {
         mut programs: Vec<PathBuf>,
         read: impl Fn(&Path) -> Option<String>,
     ) -> Self {
-        let mut names: HashSet<String> = identifiers(&command).map(str::to_owned).collect();
+        let mut names: HashSet<String> = program_names(&command).collect();
         let mut files = Vec::new();
         loop {
             let mut reached: Vec<PathBuf> =
@@ -61,7 +63,7 @@ impl JobText {
             for path in reached {
                 let text = read(&path).unwrap_or_default();
                 if !programs.is_empty() {
-                    names.extend(identifiers(&text).map(str::to_owned));
+                    names.extend(program_names(&text));
                 }
                 files.push((path, text));
             }
@@ -240,6 +242,14 @@ fn copies_working_folder(statement: &str) -> bool {
     arguments.last().is_some_and(is_working_folder) && !parts.contains(&"-C")
 }
 
+/// Returns the words by which a text may lead to a program. `train.csv` does not lead to `train.py`.
+fn program_names(text: &str) -> impl Iterator<Item = String> {
+    let dotted = text.split(|it: char| !it.is_alphanumeric() && !"._".contains(it));
+    let is_data =
+        |word: &str| word.rsplit_once('.').is_some_and(|it| DATA_EXTENSIONS.contains(&it.1));
+    dotted.filter(move |it| !is_data(it)).flat_map(identifiers).map(str::to_owned)
+}
+
 /// Whether a file's name is among some words. A package's own files go by the package's name.
 fn is_named(path: &Path, names: &HashSet<String>) -> bool {
     let is_packages = path.ends_with("__init__.py") || path.ends_with("__main__.py");
@@ -274,6 +284,7 @@ torch.save(table, f"data/{split}_features.pt")
     #[test]
     fn only_the_programs_that_a_command_leads_to_count() {
         assert_eq!(Vec::from_iter(text_of("python train.py").references().paths), ["/data/rows"]);
+        assert_eq!(text_of("python train.py plot.csv").references().paths.len(), 1);
         assert_eq!(text_of("make").references().paths.len(), 2);
     }
 
