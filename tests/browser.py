@@ -168,6 +168,8 @@ def sort_and_compare(page):
 def compare_for_a_paper(page):
     """What the page and the report must both do with `paper_sweep`."""
     effects = card(page, "Which parameters matter")
+    expect(page.get_by_label("Metric")).to_have_value("val_loss")
+    page.get_by_label("Metric").select_option("test_acc")
     expect(page.locator(".winner")).to_contain_text("Best: lr=2")
     expect(effects.locator("h3")).to_have_text(["lr100%", "width0%"])
 

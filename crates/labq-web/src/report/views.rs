@@ -33,7 +33,7 @@ pub struct Views {
 impl Views {
     /// Adds all views of a study, and returns the study's outline.
     pub fn add(&mut self, report: &Report, study: &Study) -> Result<Json, UserError> {
-        let known = study.metrics();
+        let known = study.metrics_in_order();
         let is_held = |metric: &&str| {
             let mut asked = report.tables.iter().flatten().chain(&report.at);
             report.tables.is_empty() || asked.any(|it| it == metric)
@@ -83,7 +83,7 @@ impl Views {
         }
 
         let mut first_table = report.tables.first().cloned().unwrap_or_default();
-        first_table.retain(|metric| known.contains(metric.as_str()));
+        first_table.retain(|metric| known.contains(&metric.as_str()));
         let (mut groupings, mut poolings): (Vec<&str>, Vec<&str>) = shapes.into_iter().unzip();
         groupings.retain(|by| !by.is_empty());
         poolings.retain(|over| !over.is_empty());
