@@ -250,3 +250,11 @@ def test_a_true_default_is_found_in_a_package_that_only_the_target_has(bed, user
     said = user.labq(*user.run, "-p", "bias=true,false", code=1).stderr
     assert "trainer/options.py" in said and "-p no-bias=true,false" in said
     user.labq(*user.run, "-p", "no-bias=true,false")
+
+
+def test_a_sweep_over_none_and_the_default_is_refused(lab):
+    parser = "import argparse\nparser = argparse.ArgumentParser()\n"
+    lab.write("a.py", f"{parser}parser.add_argument('--clip', type=float, default=1.0)")
+    command = ["--", "python3", "a.py", "{options}"]
+    assert "same runs as clip=1.0" in lab.refusal("run", "-p", "clip=None,1", *command)
+    lab.labq("run", "-p", "clip=None,2", *command)

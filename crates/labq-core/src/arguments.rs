@@ -28,13 +28,22 @@ pub fn dropped_options<'a>(
         let examples = (0..search.space.example_count()).map(|it| run.with_example(job, it));
         dropped.extend(examples.flat_map(|example| false_in(&example)));
     }
-    let placeholders: Vec<&str> = job.templates().flat_map(template::names).collect();
-    dropped.retain(|name| {
-        let passes = |it: &&str| *it == OPTIONS || template::stands_for(it, name);
-        // With `{name}`, the word itself reaches the program.
-        placeholders.iter().any(passes) && !placeholders.contains(&name.as_str())
-    });
+    dropped.retain(|name| is_only_an_option(job, name));
     dropped
+}
+
+/// Returns the parameters that are `None` in some runs, which then get the program's default.
+pub fn options_left_to_default(job: &Job, runs: &[PlannedRun]) -> BTreeSet<String> {
+    let absent = runs.iter().flat_map(|run| run.params.iter()).filter(|(_, value)| is_none(value));
+    let names = BTreeSet::from_iter(absent.map(|(name, _)| name));
+    names.into_iter().filter(|name| is_only_an_option(job, name)).map(str::to_owned).collect()
+}
+
+/// Whether a parameter reaches the program only through `{options}` or `{--name}`.
+fn is_only_an_option(job: &Job, name: &str) -> bool {
+    let placeholders: Vec<&str> = job.templates().flat_map(template::names).collect();
+    let passes = |it: &&str| *it == OPTIONS || template::stands_for(it, name);
+    placeholders.iter().any(passes) && !placeholders.contains(&name)
 }
 
 /// Whether a value is absent. TOML has no such value, so there it is written as the text `None`.

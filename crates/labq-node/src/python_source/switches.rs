@@ -114,6 +114,13 @@ pub fn true_default<'a>(
     }
 }
 
+/// Returns the default of the argparse option `name` as its source has it.
+pub fn argparse_default<'a>(sources: &'a [(PathBuf, PythonText)], name: &str) -> Option<&'a str> {
+    let declares = |call: &Call<'_>| flags(call).any(|flag| plain(flag) == plain(name));
+    let mut calls = sources.iter().flat_map(|(_, text)| text.calls(".add_argument"));
+    calls.find(declares)?.keyword("default")
+}
+
 /// It is `None` if a file does not declare the option, and `Some(None)` if it is not true by default.
 type Declared = Option<Option<TurnOff>>;
 

@@ -70,7 +70,8 @@ pub fn write(root: &Path, survey: &Survey, draft: &mut Draft) -> Option<String> 
             "uses Hydra; the job passes its parameters as overrides".to_owned()
         }
         Interface::Unknown => {
-            "uses neither argparse nor Hydra; add its arguments to the command".to_owned()
+            "has no options that labq can list; add its arguments to the command, or `{options}`"
+                .to_owned()
         }
     };
     draft.noticed.push(format!("Found {}, which {how}.", path.display()));

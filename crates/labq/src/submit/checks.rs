@@ -45,6 +45,7 @@ impl SubmitRequest<'_> {
             }
             search::check_space(&planned.job)?;
             false_options::check(project, &planned.job, &runs)?;
+            false_options::check_none(project, &planned.job, &runs)?;
         }
         if let Some(warning) = report::vanished(project_state, &submit_plan) {
             self.workspace.warnings.once(&warning);

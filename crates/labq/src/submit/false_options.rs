@@ -1,4 +1,4 @@
-//! Catches a `false` that would not reach the program.
+//! Catches a `false` or a `None` that would not reach the program.
 //!
 //! `{options}` passes nothing for `false`. If the program's default is true, a sweep over both
 //! values would compare two copies of one setting. This reads the project's own files, and an
@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
-use labq_core::arguments::dropped_options;
+use labq_core::arguments::{dropped_options, options_left_to_default};
 use labq_core::job::Job;
 use labq_core::submission::PlannedRun;
+use labq_core::text::printable;
 use labq_core::value::Value;
 use labq_node::python_source;
 use labq_store::files;
@@ -46,6 +47,35 @@ pub fn check(project: &Project, job: &Job, runs: &[PlannedRun]) -> Result<(), Us
                 format!(
                     "set it to false there; or, if the program does not read that, write {name}=None"
                 ),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a sweep over `None` and the program's default, since `None` leaves that in force.
+pub fn check_none(project: &Project, job: &Job, runs: &[PlannedRun]) -> Result<(), UserError> {
+    let names = options_left_to_default(job, runs);
+    if names.is_empty() {
+        return Ok(());
+    }
+    let sources =
+        python_source::sources_of(&job.command().join(" "), &project.root.join(&job.directory));
+    for name in &names {
+        let Some(default) = python_source::argparse_default(&sources, name) else { continue };
+        let default = python_source::plain_string(default).unwrap_or(default);
+        let number = |text: &str| text.parse::<f64>().ok();
+        let is_default = |value: String| {
+            value == default || number(&value).is_some_and(|it| Some(it) == number(default))
+        };
+        let mut values = runs.iter().filter_map(|run| run.params.get(name)).map(Value::to_string);
+        if default != "None" && values.any(is_default) {
+            let default = printable(default);
+            return Err(UserError::new(
+                format!(
+                    "{name}=None passes no option, and so gives the same runs as {name}={default}"
+                ),
+                format!("drop one of the two, or pass the word None with --{name} {{{name}}}"),
             ));
         }
     }
