@@ -161,6 +161,68 @@ def test_named_files_serve_finished_runs_and_what_is_unclear_is_named(lab):
     assert not lab.runs()["a.1.0"]["stale"]
 
 
+def test_the_trainers_evaluation_after_its_last_checkpoint_comes_from_its_log(lab):
+    state = {"epoch": 2.0, "global_step": 16, "log_history": [{"step": 8, "eval_loss": 0.49651}]}
+    lab.write("state", json.dumps(state))
+    lab.write(
+        "printed",
+        """
+        {'eval_loss': '0.4965', 'epoch': '1'}
+        Writing model shards: 100%\r{'eval_loss': '0.02358', 'epoch': '2'}
+        {'train_runtime': '0.4622', 'train_loss': '0.3228', 'epoch': '2'}
+        {'eval_loss': '3.727', 'epoch': '2'}
+        """,
+    )
+    lab.labq("run", "--", "cp state {out}/trainer_state.json; cat printed")
+    assert read(lab) == ({"eval_loss": {8: 0.49651, 16: 0.02358}}, "")
+
+
+def test_a_later_evaluation_at_step_0_adds_to_a_curve(lab):
+    saves = finished(lab)
+    for number, rows in enumerate(["0,5\n1,1\n2,7", "0,6"]):
+        (saves / f"version_{number}").mkdir()
+        (saves / f"version_{number}/metrics.csv").write_text(f"step,val_loss\n{rows}\n")
+    assert read(lab) == ({"val_loss": {0: 5, 1: 1, 2: 7, 3: 6}}, "")
+
+
+def test_what_pandas_and_the_trainer_save_by_default(lab):
+    saves = finished(lab, keys="metric_files = ['*.json', 'cv.csv', 'report.csv']")
+    pandas.DataFrame({"epoch": [0, 1], "loss": [3, 2]}).to_csv(saves / "history.csv")
+    pandas.DataFrame({"epoch": [0, 1], "mae": [5, 4]}).to_json(saves / "history.json")
+    folds = {"fit_time": [1, 3], "score_time": [1, 1], "test_score": [0.5, 1]}
+    pandas.DataFrame(folds).to_csv(saves / "cv.csv")
+    pandas.DataFrame({"recall": {0: 0.1, "macro avg": 0.3}}).to_csv(saves / "report.csv")
+    (saves / "nested.json").write_text('{"val": {"dice": [1, 2]}}')
+    for name in ("test_results", "all_results"):
+        (saves / f"{name}.json").write_text('{"test_acc": 0.8}')
+    found, warnings = read(lab)
+    assert warnings == "" and {name: list(it.values()) for name, it in found.items()} == {
+        "loss": [3, 2],
+        "mae": [5, 4],
+        "fit_time": [2],
+        "score_time": [1],
+        "test_score": [0.75],
+        "0/recall": [0.1],
+        "macro avg/recall": [0.3],
+        "val/dice": [1, 2],
+        "test_acc": [0.8],
+    }
+
+
+@pytest.mark.parametrize(
+    ("columns", "diverged"),
+    [
+        ({"loss": [1, 0.9, None, None], "test_acc": [None, None, None, 0.1]}, 1),
+        ({"loss": [1, 0.9, None, None], "val_acc": [None, None, 0.1, None]}, 1),
+        ({"loss": [1, 0.9, 0.8, None], "test_acc": [None, None, None, 0.1]}, 0),
+        ({"loss": [1, None, None, None], "train_loss": [4, 3, 2, 1]}, 0),
+    ],
+)
+def test_gaps_that_pandas_writes_for_nan_are_told_from_other_gaps(lab, columns, diverged):
+    pandas.DataFrame({"epoch": range(4), **columns}).to_csv(finished(lab) / "log.csv", index=False)
+    assert lab.json("results", "-m", "loss")["rows"][0]["diverged"] == diverged
+
+
 def test_a_step_may_have_a_line_of_its_own_and_a_number_may_have_a_colour(lab):
     lab.write(
         "log.txt", "Epoch 3\nloss: \x1b[1;32m0.5\x1b[0m\nEpoch 4\n\x1b[31mloss\x1b[0m: 0.25\n"

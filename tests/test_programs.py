@@ -210,3 +210,29 @@ def test_what_a_library_has_kept_from_a_trial_by_hand_reaches_no_run(lab, field,
     shutil.rmtree(cache.parent)
     lab.labq("run")
     assert lab.saved("a.1.0", "seen") == "30"
+
+
+EVALUATES_EACH_EPOCH = """
+import torch
+from torch.utils.tensorboard import SummaryWriter
+from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
+
+rows = [{"input_ids": torch.tensor([n % 8]), "labels": n % 2} for n in range(32)]
+config = BertConfig(vocab_size=8, hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+settings = TrainingArguments("out", learning_rate=0.05, eval_strategy="epoch")
+trainer = Trainer(BertForSequenceClassification(config), settings, None, rows, rows)
+trainer.train()
+with SummaryWriter() as writer:
+    for entry in trainer.state.log_history[:-1]:
+        writer.add_scalar("without_steps", entry["eval_loss"])
+"""
+
+
+def test_the_trainers_default_saving_and_scalars_without_steps_lose_no_value(lab, field):
+    lab.env.update(field)
+    lab.write("train.py", EVALUATES_EACH_EPOCH)
+    lab.labq("run", "--", "python", "train.py")
+    found = curves(lab)
+    assert list(found["eval_loss"]) == [4, 8, 12]
+    own = list(found["without_steps"].values())
+    assert list(found["eval_loss"].values()) == pytest.approx(own, rel=1e-3)

@@ -55,7 +55,9 @@ pub fn is_of_test_set(metric: &str) -> bool {
 /// Returns the direction of a well-known metric. Any other name has none, and nor has an ambiguous
 /// one.
 pub fn goal(metric: &str) -> Option<Goal> {
-    let words = words(metric);
+    // Ultralytics says so whether it has measured boxes, masks or poses.
+    let kind_at_end = ["(B)", "(M)", "(P)"].iter().find_map(|it| metric.strip_suffix(it));
+    let words = words(kind_at_end.unwrap_or(metric));
     // The metric is negated, as in `-loss` and `1-dice`.
     if metric.starts_with('-') || words.first()? == "1" {
         return None;
@@ -114,7 +116,7 @@ mod tests {
                      cross-entropy brier_score word_error_rate neg_log_likelihood time_per_step \
                      eval_runtime top5_err";
         let higher = "acc@1 top-1-accuracy val_f1_macro mIoU mAP50 liver_dice rougeL r2_score \
-                      eval_samples_per_second log_likelihood val_score";
+                      eval_samples_per_second log_likelihood val_score metrics/mAP50-95(B)";
         let neither = "lossless_ratio loss_scale loss_dice neg_mean_squared_error error_reduction \
                        1-dice -loss acc_drop reward_std std_reward survival_time anomaly_score \
                        entropy lr distance accumulated mapped terror val 损失 _";

@@ -25,7 +25,7 @@ pub struct Document {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Place {
     Whole,
-    /// It is a list of objects, under this key.
+    /// It is a list of objects, or an object with lists of numbers, under this key.
     Under(String),
     /// Its columns are the lists of numbers in an object.
     Lists,

@@ -1,5 +1,6 @@
 //! Metrics in JSON: one object, a list of objects, or JSON Lines.
 
+use labq_core::curve::STEP_KEYS;
 use serde_json::{Map, Value};
 
 use super::document::{Document, Place};
@@ -9,6 +10,7 @@ use crate::metrics::json_line::{cells, with_words_quoted};
 pub fn parse(text: &str) -> Result<Document, String> {
     let mut document = match value_of(text) {
         Ok(Value::Array(objects)) => Document::of(rows_of(&objects)),
+        Ok(Value::Object(object)) if is_data_frame(&object) => Document::of(data_frame(&object)),
         Ok(ref whole @ Value::Object(ref object)) => {
             Document { summary: rows_of([whole]), ..lists_in(object) }
         }
@@ -50,26 +52,49 @@ fn parse_lines(text: &str) -> Document {
     Document { skipped, ..Document::of(rows) }
 }
 
-/// Makes a table of each list of objects that have steps, and one of all lists of numbers.
+/// Whether an object is a table with steps as pandas writes it: `{"epoch": {"0": 1, "1": 2}, …}`.
+fn is_data_frame(object: &Map<String, Value>) -> bool {
+    STEP_KEYS.iter().any(|key| object.get(*key).is_some_and(|steps| steps.get("0").is_some()))
+}
+
+fn data_frame(object: &Map<String, Value>) -> Rows {
+    let by_index = |cells| (0..).map_while(move |row: usize| Value::get(cells, row.to_string()));
+    side_by_side(object.iter().map(|(name, cells)| (name, by_index(cells).collect())))
+}
+
+/// Makes a table of each list of objects that have steps, and one of each object's lists of numbers.
 fn lists_in(object: &Map<String, Value>) -> Document {
     let mut document = Document::default();
-    let mut columns: Vec<Vec<(&String, Cell)>> = Vec::new();
-    for (name, items) in object.iter().filter_map(|(name, it)| Some((name, it.as_array()?))) {
-        let history = rows_of(items);
-        if history.has_steps() {
-            document.tables.push((Place::Under(name.clone()), history));
-        }
-        columns.resize_with(columns.len().max(items.len()), Vec::new);
-        for (row, item) in columns.iter_mut().zip(items) {
+    for (name, value) in object {
+        let rows = match value {
+            Value::Array(items) => Some(rows_of(items)).filter(Rows::has_steps),
+            Value::Object(inner) => Some(lists_of_numbers(inner)).filter(|it| !it.is_empty()),
+            _ => None,
+        };
+        document.tables.extend(rows.map(|rows| (Place::Under(name.clone()), rows)));
+    }
+    document.tables.push((Place::Lists, lists_of_numbers(object)));
+    document
+}
+
+fn lists_of_numbers(object: &Map<String, Value>) -> Rows {
+    side_by_side(
+        object.iter().filter_map(|(name, it)| Some((name, it.as_array()?.iter().collect()))),
+    )
+}
+
+/// Makes a table of some columns, which may differ in length.
+fn side_by_side<'a>(columns: impl Iterator<Item = (&'a String, Vec<&'a Value>)>) -> Rows {
+    let mut rows: Vec<Vec<(&String, Cell)>> = Vec::new();
+    for (name, items) in columns {
+        rows.resize_with(rows.len().max(items.len()), Vec::new);
+        for (row, item) in rows.iter_mut().zip(items) {
             row.extend(list_item(item).map(|cell| (name, cell)));
         }
     }
-    let mut lists = Rows::default();
-    for row in columns {
-        lists.add(row);
-    }
-    document.tables.push((Place::Lists, lists));
-    document
+    let mut table = Rows::default();
+    rows.into_iter().for_each(|row| table.add(row));
+    table
 }
 
 fn rows_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Rows {

@@ -6,6 +6,7 @@ mod json;
 mod nnunet;
 mod rows;
 mod table;
+mod trainer_log;
 
 use std::io::Read;
 use std::path::Path;
@@ -20,6 +21,7 @@ use crate::files;
 use document::Document;
 pub use document::Inherited;
 pub use rows::Cell;
+pub use trainer_log::add_last_evaluation;
 
 /// How much of a file is read to recognise it.
 const HEAD: u64 = 16 << 10;

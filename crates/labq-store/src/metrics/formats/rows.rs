@@ -8,12 +8,16 @@ use labq_core::curve::STEP_KEYS;
 use crate::metrics::values::Values;
 
 /// The titles of a column that says what its row is about, as in `epoch,split,loss`.
-const LABEL_TITLES: &str = "split phase mode set subset stage dataset task class label fold seed \
-                            subject id";
+const LABEL_TITLES: [&str; 14] = [
+    "split", "phase", "mode", "set", "subset", "stage", "dataset", "task", "class", "label",
+    "fold", "seed", "subject", "id",
+];
 /// The titles of a column that names metrics, as in `step,tag,value`.
-const NAME_TITLES: &str = "name metric tag key";
+const NAME_TITLES: [&str; 4] = ["name", "metric", "tag", "key"];
 /// The titles of a column that holds the values of the metrics that such a column names.
-const VALUE_TITLES: &str = "value score result 0";
+const VALUE_TITLES: [&str; 4] = ["value", "score", "result", "0"];
+/// The columns of scikit-learn's `cross_validate`, which gives a row for each fold.
+const CROSS_VALIDATION_TITLES: [&str; 2] = ["fit_time", "score_time"];
 /// A table with more labels than this has a row for each sample.
 const MOST_LABELS: usize = 200;
 
@@ -112,13 +116,11 @@ impl Rows {
         values.skipped += left_out.len();
         let labels = self.labels(&steps)?;
         let is_newest_first = self.count > 1 && steps.is_sorted_by(|a, b| a > b && b.is_some());
-        // Rows that bring a new column, as Lightning's row for the test set does, may lack the others.
-        let latest_start =
-            self.columns.iter().filter_map(|it| it.numbers().next()).map(|it| it.0).max();
+        let is_of_folds = CROSS_VALIDATION_TITLES.iter().all(|it| self.positions.contains_key(*it));
 
         for column in &self.columns {
             let is_label = labels.as_ref().is_some_and(|it| it.column.title == column.title);
-            if is_label || column.is_among(&STEP_KEYS.join(" ")) || column.is_index() {
+            if is_label || column.is_among(&STEP_KEYS) || column.is_index() {
                 continue;
             }
             let mut points: Vec<(usize, f64)> = column.numbers().collect();
@@ -126,8 +128,11 @@ impl Rows {
                 continue;
             }
             values.skipped += column.cells.iter().filter(|(_, cell)| cell.is_text()).count();
-            if labels.is_none() && !is_newest_first && latest_start < Some(points.len()) {
-                points.extend(column.diverged_rows(points.len()).map(|row| (row, f64::NAN)));
+            if labels.is_none() && step_column.is_none() && is_of_folds {
+                let sum: f64 = points.iter().map(|(_, value)| value).sum();
+                points = vec![(points[0].0, sum / points.len() as f64)];
+            } else if labels.is_none() && !is_newest_first {
+                points.extend(self.diverged_rows(column).into_iter().map(|row| (row, f64::NAN)));
             }
             if is_newest_first {
                 points.reverse();
@@ -143,10 +148,24 @@ impl Rows {
         Ok(())
     }
 
+    /// Returns the rows in which a column's gaps stand for NaN.
+    fn diverged_rows(&self, column: &Column) -> Vec<usize> {
+        let gaps = column.final_gaps();
+        let Some(&first_gap) = gaps.first() else { return gaps };
+        // Rows that bring a new column, as Lightning's row for the test set does, may lack the others.
+        let is_new = |other: &&Column| other.numbers().next().is_some_and(|it| it.0 >= first_gap);
+        let with_new: HashSet<usize> =
+            self.columns.iter().filter(is_new).flat_map(Column::numbers).map(|it| it.0).collect();
+        // A single value beside a loss that goes on is an evaluation that was not repeated.
+        let goes_on = |other: &Column| other.is_loss() && other.numbers().count() == self.count;
+        let is_lone = first_gap == 1 && self.columns.iter().any(goes_on);
+        if is_lone || gaps.iter().all(|row| with_new.contains(row)) { Vec::new() } else { gaps }
+    }
+
     /// Returns the first column of steps that never go back, or else the first at all. A `step`
     /// beside `epoch` may count only the batches of one epoch.
     fn step_column(&self) -> Option<&Column> {
-        let find = |key: &&str| self.columns.iter().find(|column| column.is_among(key));
+        let find = |key: &&str| self.columns.iter().find(|column| column.is_among(&[key]));
         let columns = || STEP_KEYS.iter().filter_map(find);
         let first = columns().next()?;
         let rises = |column: &&Column| {
@@ -159,11 +178,11 @@ impl Rows {
     /// If rows share steps or have none, returns what tells them apart.
     fn labels(&self, steps: &[Option<f64>]) -> Result<Option<Labels<'_>>, String> {
         let distinct: HashSet<_> = steps.iter().flatten().map(|step| step.to_bits()).collect();
-        let has_values = self.columns.iter().any(|column| column.is_among(VALUE_TITLES));
+        let has_values = self.columns.iter().any(|column| column.is_among(&VALUE_TITLES));
         let is_text = |column: &&Column| column.cells.iter().all(|(_, cell)| cell.is_text());
         let mut texts = self.columns.iter().filter(is_text);
         if has_values
-            && let Some(column) = texts.find(|it| it.is_among(NAME_TITLES) || it.is_index())
+            && let Some(column) = texts.find(|it| it.is_among(&NAME_TITLES) || it.is_index())
         {
             return Ok(Some(Labels {
                 column,
@@ -174,8 +193,13 @@ impl Rows {
         if !distinct.is_empty() && distinct.len() == steps.iter().flatten().count() {
             return Ok(None);
         }
-        let first = if distinct.is_empty() { self.columns.first().filter(is_text) } else { None };
-        for column in self.columns.iter().filter(|it| it.is_among(LABEL_TITLES)).chain(first) {
+        // An index may mix numbers and text, as that of a `classification_report` does.
+        let has_labels = |column: &&Column| {
+            is_text(column) || (column.is_index() && column.cells.iter().any(|it| it.1.is_text()))
+        };
+        let first =
+            if distinct.is_empty() { self.columns.first().filter(has_labels) } else { None };
+        for column in self.columns.iter().filter(|it| it.is_among(&LABEL_TITLES)).chain(first) {
             let by_row: HashMap<usize, String> = column.labels().collect();
             match by_row.values().collect::<HashSet<_>>().len() {
                 0 | 1 => {}
@@ -202,14 +226,14 @@ impl Labels<'_> {
     /// Returns the name of the metric in a cell, if its row has a label.
     fn name(&self, row: usize, column: &Column) -> Option<String> {
         let label = self.by_row.get(&row)?;
-        let is_value = self.names_metrics && column.is_among(VALUE_TITLES);
+        let is_value = self.names_metrics && column.is_among(&VALUE_TITLES);
         Some(if is_value { label.clone() } else { format!("{label}/{}", column.title) })
     }
 }
 
 impl Column {
-    fn is_among(&self, titles: &str) -> bool {
-        titles.split(' ').any(|title| title.eq_ignore_ascii_case(&self.title))
+    fn is_among(&self, titles: &[&str]) -> bool {
+        titles.iter().any(|title| title.eq_ignore_ascii_case(&self.title))
     }
 
     /// Whether it is the index that pandas writes.
@@ -224,18 +248,24 @@ impl Column {
     fn labels(&self) -> impl Iterator<Item = (usize, String)> {
         self.cells.iter().filter_map(|(row, cell)| match cell {
             Cell::Text(text) => Some((*row, text.to_string())),
+            Cell::Number(number) if self.is_index() => Some((*row, number.to_string())),
             Cell::Number(number) => Some((*row, format!("{}_{number}", self.title))),
             Cell::Empty => None,
         })
     }
 
-    /// Returns the empty rows of a column that is full for so many rows, and then empty for good.
-    /// That is how pandas writes a loss that has become NaN.
-    fn diverged_rows(&self, full: usize) -> impl Iterator<Item = usize> {
+    /// Returns the empty rows of a column that is full at first, and then empty for good. That is
+    /// how pandas writes a loss that has become NaN.
+    fn final_gaps(&self) -> Vec<usize> {
+        let full = self.numbers().count();
         let rest = self.cells.get(full..).unwrap_or_default();
         let is_full = self.numbers().last().is_some_and(|(row, _)| row + 1 == full);
-        let has_diverged = is_full && rest.iter().all(|(_, cell)| *cell == Cell::Empty);
-        rest.iter().take(if has_diverged { rest.len() } else { 0 }).map(|&(row, _)| row)
+        let stays_empty = is_full && rest.iter().all(|(_, cell)| *cell == Cell::Empty);
+        if stays_empty { rest.iter().map(|&(row, _)| row).collect() } else { Vec::new() }
+    }
+
+    fn is_loss(&self) -> bool {
+        self.title.to_lowercase().contains("loss")
     }
 }
 

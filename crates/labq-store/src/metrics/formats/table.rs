@@ -16,8 +16,10 @@ const USUAL_SHORTFALL: usize = 3;
 pub fn is_training_log(name: &str, head: &str) -> bool {
     let Some(header) = reader(head).0.records().flatten().find(has_content) else { return false };
     let has_loss = header.iter().any(|title| title.to_lowercase().contains("loss"));
-    let has_steps = header.iter().any(|title| STEP_KEYS.contains(&title));
-    (name == "metrics.csv" && has_steps) || (has_loss && header[0].eq_ignore_ascii_case("epoch"))
+    let has_steps = header.iter().any(|title| STEP_KEYS.contains(&&*title.to_lowercase()));
+    // pandas puts its index first, without a title.
+    let first = header.iter().find(|title| !title.is_empty()).unwrap_or_default();
+    (name == "metrics.csv" && has_steps) || (has_loss && first.eq_ignore_ascii_case("epoch"))
 }
 
 /// Parses a table. A last line without its end may be cut inside a number, so it counts only if

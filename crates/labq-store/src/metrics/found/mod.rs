@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use labq_core::curve::Curve;
 
 use super::Stage;
-use super::formats::Format;
+use super::formats::{self, Format};
 use super::lines::Tail;
 use super::values::Values;
 pub use baseline::Baseline;
@@ -104,6 +104,9 @@ impl FoundMetrics {
                 has_changed |= file.format.is_some();
             }
             if is_history && file.damage.is_none() && file.descent != Descent::Copy {
+                if stage == Stage::Done {
+                    formats::add_last_evaluation(&mut file.tail.content, &file.candidate.path, log);
+                }
                 histories.insert(file.label.clone());
             }
             self.files.push(file);
@@ -155,6 +158,13 @@ impl FoundMetrics {
             for (metric, later) in &file.tail.content.curves {
                 let origin = Origin { kind, metric: metric.clone(), label: file.label.clone() };
                 let curve = curves.entry(origin).or_default();
+                // A new writer that only evaluates starts at step 0, as Lightning's `validate` does.
+                if let ([_, _, ..], &[(0.0, value)]) = (curve.points(), later.points())
+                    && curve.is_replaced_by(later)
+                {
+                    curve.record(None, value);
+                    continue;
+                }
                 // A run may copy its log to `{out}` when it ends.
                 if curve.is_replaced_by(later) && curve.points() != later.points() {
                     replaced.get_or_insert(metric);
@@ -163,6 +173,11 @@ impl FoundMetrics {
             }
             complaints.extend(replaced.map(|metric| restart_warning(metric, &file.candidate.path)));
         }
+        // The Trainer's `all_results.json` only repeats the files beside it.
+        let is_repeat = |origin: &Origin| origin.label.last().is_some_and(|it| it == "all_results");
+        let others = curves.keys().filter(|it| it.kind.is_none() && !is_repeat(it));
+        let others = HashSet::<String>::from_iter(others.map(|it| it.metric.clone()));
+        curves.retain(|origin, _| !(is_repeat(origin) && others.contains(&origin.metric)));
         curves
     }
 }
