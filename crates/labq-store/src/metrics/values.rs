@@ -1,8 +1,9 @@
 //! Collecting the values of one file, with what was wrong in it.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use labq_core::curve::{Curve, Curves};
+use labq_core::curve::{Curve, Curves, Steps};
 use labq_core::text::count;
 
 /// The curves in one file.
@@ -21,6 +22,8 @@ pub struct Values {
     pub restarted: Option<String>,
     /// Whether rows that came with the code were left out, although the run's steps go on from them.
     pub may_lack_start: bool,
+    /// The values at step 0 that were added to the end of their curves, and may yet begin new ones.
+    stepless: HashMap<String, f64>,
 }
 
 impl Values {
@@ -52,6 +55,37 @@ impl Values {
         self.record(metric, step, value);
     }
 
+    /// Like [`Self::record_or_rewind`], for an event file. There a value without a step has step 0,
+    /// so only the next value tells whether the curve has begun again.
+    pub fn record_event(&mut self, metric: &str, step: f64, value: f64) {
+        if step == 0.0
+            && let Some(curve) = self.curves.get_mut(metric)
+        {
+            if matches!(curve.points(), [(0.0, _)]) {
+                curve.steps = Steps::Counted;
+            }
+            curve.record(None, value);
+            self.stepless.insert(metric.to_owned(), value);
+            return;
+        }
+        if !self.stepless.is_empty()
+            && let Some(first) = self.stepless.remove(metric)
+            && let Some(curve) = self.curves.get_mut(metric)
+            && curve
+                .points()
+                .last()
+                .is_some_and(|&(last, _)| step < last || curve.steps == Steps::Counted)
+        {
+            let had_steps = curve.steps == Steps::Given;
+            curve.truncate(0);
+            curve.record(Some(0.0), first);
+            if had_steps {
+                self.restarted.get_or_insert_with(|| metric.to_owned());
+            }
+        }
+        self.record_or_rewind(metric, Some(step), value);
+    }
+
     /// Whether a curve here has steps before its first in `rest`, and none began again.
     pub fn leads_up_to(&self, rest: &Self) -> bool {
         let first_step = |curve: &Curve| curve.points().first().map(|&(step, _)| step);
@@ -75,4 +109,20 @@ impl Values {
             self.repeated.as_ref()?
         ))
     }
+}
+
+#[test]
+fn a_value_at_step_0_is_the_last_one_or_a_new_start() {
+    let read = |steps: &[u8]| {
+        let mut values = Values::default();
+        for (value, step) in (1..).zip(steps) {
+            values.record_event("loss", f64::from(*step), f64::from(value));
+        }
+        let points = values.curves["loss"].points().iter().map(|it| (it.0 as u8, it.1 as u8));
+        (Vec::from_iter(points), values.restarted.is_some())
+    };
+    assert_eq!(read(&[0, 0, 0]), (vec![(0, 1), (1, 2), (2, 3)], false));
+    assert_eq!(read(&[0, 1, 0]), (vec![(0, 1), (1, 2), (2, 3)], false));
+    assert_eq!(read(&[0, 1, 2, 0, 1]), (vec![(0, 4), (1, 5)], true));
+    assert_eq!(read(&[0, 0, 0, 1]), (vec![(0, 3), (1, 4)], false));
 }

@@ -6,7 +6,7 @@
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use labq_core::curve::{STEP_KEYS, Steps};
+use labq_core::curve::STEP_KEYS;
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -128,18 +128,8 @@ fn record_scalars(values: &mut Values, event: Event) {
         };
         // Lightning writes this at its start, only to make TensorBoard show the parameters.
         let is_placeholder = tag == "hp_metric" && value == -1.0;
-        if is_placeholder || STEP_KEYS.contains(&tag.as_str()) {
-            continue;
-        }
-        // A program that gives no step writes all of its values at step 0.
-        if event.step == 0
-            && let Some(curve) = values.curves.get_mut(&tag)
-            && (curve.steps == Steps::Counted || matches!(curve.points(), [(0.0, _)]))
-        {
-            curve.steps = Steps::Counted;
-            curve.record(None, value);
-        } else {
-            values.record_or_rewind(&tag, Some(event.step as f64), value);
+        if !is_placeholder && !STEP_KEYS.contains(&tag.as_str()) {
+            values.record_event(&tag, event.step as f64, value);
         }
     }
 }
