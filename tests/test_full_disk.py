@@ -41,6 +41,14 @@ def test_a_full_disk_fails_the_run_by_name_and_harms_nothing_else(lab, small_dis
     assert saved == ["1\n", "2\n", "3\n", "4\n"]
 
 
+def test_a_run_does_not_overwrite_an_input_of_which_no_copy_fits(lab, small_disk):
+    (small_disk / ".gitignore").write_text("data/")
+    (small_disk / "data").mkdir()
+    (small_disk / "data/rows").write_text("x" * 1_200_000)
+    said = lab.labq("run", "--", "echo x > data/rows", code=1).stderr
+    assert "no copy can be kept" in said and (small_disk / "data/rows").stat().st_size == 1_200_000
+
+
 @pytest.fixture
 def quota(lab):
     """A flag file that, while it exists, makes all writes under the project fail with EDQUOT."""

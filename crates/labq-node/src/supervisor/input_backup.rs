@@ -6,12 +6,13 @@ use labq_core::UserError;
 use labq_core::inputs::INPUTS;
 use labq_core::provenance::{Evidence, JobText, entry_text, is_named_result};
 use labq_core::text::{count, first_few, printable};
+use labq_core::units::Size;
 use labq_core::value::Value;
 use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::originals::{Originals, Rescued};
-use labq_store::{Result, Store};
+use labq_store::{Result, Store, files};
 
 use super::programs::Programs;
 
@@ -24,7 +25,8 @@ const MOST_FILES: usize = 5_000;
 pub struct InputBackup {
     /// The command for which the files were chosen.
     command: Option<String>,
-    at_risk: Vec<PathBuf>,
+    /// Each file with its size.
+    at_risk: Vec<(u64, PathBuf)>,
     /// How many more are at risk, beyond the limits.
     left_out: usize,
     originals: Option<Originals>,
@@ -58,7 +60,7 @@ impl InputBackup {
             for file in outputs.others_in(listing) {
                 let path = listing.path_of(file);
                 match risk(text, &file.path, &path) {
-                    Some(Risk::Likely) => self.at_risk.push(path),
+                    Some(Risk::Likely) => self.at_risk.push((file.size, path)),
                     Some(Risk::Possible) => possible.push((file.size, path)),
                     None => {}
                 }
@@ -70,7 +72,7 @@ impl InputBackup {
         for (size, path) in possible.into_iter().take(MOST_FILES) {
             let Some(left) = room.checked_sub(size) else { break };
             (room, self.left_out) = (left, self.left_out - 1);
-            self.at_risk.push(path);
+            self.at_risk.push((size, path));
         }
     }
 
@@ -80,19 +82,16 @@ impl InputBackup {
         }
         let originals = match &mut self.originals {
             Some(originals) => originals,
-            none => none.insert(Originals::open(store)?),
+            none => {
+                check_room(store, &self.at_risk)?;
+                none.insert(Originals::open(store)?)
+            }
         };
         // A file that has been edited since the last run needs a new copy.
         originals.rescue()?;
         let outputs = outputs();
-        for file in self.at_risk.iter().filter(|file| !outputs.has(file)) {
-            originals.keep(file).map_err(|error| {
-                let file = file.display();
-                UserError::new(
-                    format!("it may overwrite {file}, of which no copy can be kept: {error}"),
-                    "make room, move that file away, or declare its folder as writable data",
-                )
-            })?;
+        for (_, file) in self.at_risk.iter().filter(|(_, file)| !outputs.has(file)) {
+            originals.keep(file).map_err(|error| no_copy(file, &error.to_string()))?;
         }
         Ok(())
     }
@@ -114,6 +113,24 @@ impl InputBackup {
         }
         Ok(Some(warning))
     }
+}
+
+/// Refuses at once if the copies would fill the disk.
+fn check_room(store: &Store, files: &[(u64, PathBuf)]) -> Result<(), UserError> {
+    let needed = files.iter().fold(0, |sum: u64, (size, _)| sum.saturating_add(*size));
+    match (files::space(store.root()), files.iter().max()) {
+        (Some(space), Some((_, largest))) if space.free.0 < needed => {
+            Err(no_copy(largest, &format!("the copies need {}", Size(needed))))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn no_copy(file: &Path, why: &str) -> UserError {
+    UserError::new(
+        format!("it may overwrite {}, of which no copy can be kept: {why}", file.display()),
+        "make room, move that file away, or declare its folder as writable data",
+    )
 }
 
 /// Returns the job's command with its batch's pattern, and with those parameters that are paths.
@@ -138,19 +155,21 @@ fn command_with_paths(attempt: &Attempt<'_>) -> String {
 
 /// Judges how surely a job alters a file. `inside` is the file's path in its data.
 fn risk(text: &JobText, inside: &Path, path: &Path) -> Option<Risk> {
-    let (evidence, reused) = (text.alterations().evidence_on(path)?, text.reused());
-    // A cache is mostly written only if it is missing, but a program saves over its checkpoint.
+    let (evidence, reused) = (text.alterations().evidence_on(inside, path)?, text.reused());
+    // A cache is written only if it is missing, but a program saves over its checkpoint.
     let is_cache = reused.makes(inside, path) && !is_named_result(inside);
-    let is_sure = match evidence {
-        Evidence::WholePath => true,
-        Evidence::Pattern => text.mentioned().finds(path),
-        Evidence::Vague => false,
-    };
-    if reused.downloads(path) {
-        None
-    } else if !is_cache && is_sure {
-        Some(Risk::Likely)
-    } else {
-        Some(Risk::Possible)
+    let may_be_forced =
+        || text.path_uses().iter().any(|it| it.role.is_made() && has_override(&it.statement));
+    match evidence {
+        _ if reused.downloads(path) => None,
+        _ if is_cache => may_be_forced().then_some(Risk::Possible),
+        Evidence::WholePath => Some(Risk::Likely),
+        Evidence::Pattern if text.mentioned().finds(path) => Some(Risk::Likely),
+        Evidence::Pattern | Evidence::Vague => Some(Risk::Possible),
     }
+}
+
+/// Whether a condition is such as `args.overwrite or not exists(path)`.
+fn has_override(condition: &str) -> bool {
+    condition.contains(" or ") || condition.contains(" and not ")
 }

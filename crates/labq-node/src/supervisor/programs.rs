@@ -50,7 +50,7 @@ impl JobFiles for Programs {
 
     fn remakes(&self, file: &Path) -> bool {
         let text = self.text();
-        text.alterations().evidence_on(file).is_some()
+        text.alterations().evidence_on("".as_ref(), file).is_some()
             && text.uses_of(file).only_writes()
             && !text.mentioned().finds(file)
     }

@@ -3,7 +3,7 @@
 //! The next push brings back the user's files. So runs that had the altered ones must not be pooled
 //! with those that come later.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints, DataKind};
 use labq_core::provenance::JobText;
@@ -49,8 +49,8 @@ impl SentData {
                 fingerprint.source.without.iter().any(|it| file.path.starts_with(folder.join(it)))
             };
             let sent = receipts::sent_files(&folder)?.into_iter();
-            let wanted =
-                sent.filter(|file| !is_in_other_set(file) && matters(programs.text(), file));
+            let wanted = sent
+                .filter(|file| !is_in_other_set(file) && matters(programs.text(), &folder, file));
             let files = wanted.take(MOST_FILES).collect();
             sources.push(Source {
                 name: name.clone(),
@@ -78,9 +78,10 @@ impl SentData {
 }
 
 /// Whether a file's content may go into the job's results. A job does not depend on its own tally.
-fn matters(text: &JobText, file: &SentFile) -> bool {
+fn matters(text: &JobText, folder: &Path, file: &SentFile) -> bool {
     if !text.mentioned().has_name_of(&file.path) {
-        return text.alterations().evidence_on(&file.path).is_some();
+        let inside = file.path.strip_prefix(folder).unwrap_or(&file.path);
+        return text.alterations().evidence_on(inside, &file.path).is_some();
     }
     let uses = text.uses_of(&file.path);
     uses.may_read() && !uses.appends && !uses.only_writes()

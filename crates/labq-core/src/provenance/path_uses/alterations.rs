@@ -7,19 +7,21 @@ use super::path_values::PathValues;
 use super::scripts::{commands_in, is_among, redirections};
 use super::switches::is_switched_off;
 use super::template::{OUT, UNKNOWN, fits};
-use crate::provenance::expression::{self, Call, split, string};
+use crate::provenance::expression::{self, Argument, Call, split, string};
 use crate::provenance::file_uses::WRITE_MARKERS;
 
-/// The calls that replace or delete what is at their receiver, or at one of their arguments.
-const REPLACING_CALLS: &str =
-    "delete move movefile mv remove rename replace rm rmtree truncate unlink";
-const COPYING_CALLS: &str = "copy copy2 copyfile copytree cp";
+/// The calls that delete what is at their receiver or at their argument.
+const DELETING_CALLS: &str = "delete remove rm rmtree truncate unlink";
+/// The calls that replace what is at their last argument.
+const COPYING_CALLS: &str = "copy copy2 copyfile copytree cp move movefile mv rename replace";
+/// The calls that take what they write first, and the path second. `torch.save` is one too.
+const PATH_SECOND_CALLS: &str = "dump saveRDS save_file save_image write_csv write_table";
+/// The keywords by which calls take the path that they write to.
+const PATH_KEYWORDS: &str = "f file filename fname fp path";
 /// The commands that replace or delete what is at any of their arguments.
-const REPLACING_COMMANDS: &str = "mogrify mv rm shred sponge truncate";
+const REPLACING_COMMANDS: &str = "mogrify rm shred sponge truncate";
 /// The commands that write to their last argument.
-const COPYING_COMMANDS: &str = "convert cp ffmpeg install magick rsync sox";
-/// The starts of the options whose value a program writes to.
-const OUTPUT_OPTIONS: [&str; 3] = ["-o", "--out", "--save"];
+const COPYING_COMMANDS: &str = "convert cp ffmpeg magick mv rsync sox";
 /// The calls that run a command, which is a text or a list of words.
 const RUNNING_CALLS: &str = "Popen call check_call check_output run system";
 
@@ -42,7 +44,12 @@ impl Alterations {
         let mut templates = Vec::new();
         let mut commands = Vec::from_iter(commands_in(texts).into_iter().map(str::to_owned));
         for (index, statement) in values.outline.iter().enumerate() {
-            let calls = expression::calls(&statement.text);
+            let mut calls = expression::calls(&statement.text);
+            // The job's own functions are judged by what they do.
+            calls.retain(|it| {
+                !it.receiver.is_empty()
+                    || values.definitions.blocks_of(values.outline, it.name).is_empty()
+            });
             let targets = Vec::from_iter(calls.iter().flat_map(of_call));
             let started = calls.iter().filter(|it| is_among(RUNNING_CALLS, it.name));
             let started = Vec::from_iter(started.filter_map(Call::first_value));
@@ -66,7 +73,8 @@ impl Alterations {
         self.0.is_empty()
     }
 
-    pub fn evidence_on(&self, file: &Path) -> Option<Evidence> {
+    /// `inside` is the file's path in its data. The folders above the data's own do not count.
+    pub fn evidence_on(&self, inside: &Path, file: &Path) -> Option<Evidence> {
         let path = Vec::from_iter(file.iter().rev().map(|it| it.to_str().unwrap_or_default()));
         let judge = |template: &Vec<String>| {
             let fits_from = |depth: usize| {
@@ -75,7 +83,8 @@ impl Alterations {
             };
             let is_known = |part: &String| !part.contains(UNKNOWN);
             let has_known_start = template.len() > 1 && template.last().is_some_and(is_known);
-            let depth = (0..path.len()).find(|depth| fits_from(*depth))?;
+            let depth =
+                (0..path.len()).take(inside.iter().count() + 1).find(|depth| fits_from(*depth))?;
             Some(match (depth, has_known_start) {
                 (0, true) if template.iter().all(is_known) => Evidence::WholePath,
                 (0, true) => Evidence::Pattern,
@@ -104,20 +113,31 @@ fn looped_over<'a>(expression: &'a str, statement: &'a str) -> &'a str {
 
 /// Returns the expressions that may be a path which a call alters.
 fn of_call<'a>(call: &Call<'a>) -> Vec<&'a str> {
-    let mut values = Vec::from_iter(call.arguments().iter().map(|it| it.value));
-    let edits_in_place = call.receiver == "fileinput" && call.text.contains("inplace");
-    match call.name {
-        "write_text" | "write_bytes" => vec![call.receiver],
+    let (Call { receiver, name, .. }, arguments) = (*call, call.arguments());
+    let positional = arguments.iter().filter(|it| it.keyword.is_none());
+    let values = Vec::from_iter(positional.map(|it| it.value));
+    let is_path = |it: &&Argument<'a>| it.keyword.is_some_and(|key| is_among(PATH_KEYWORDS, key));
+    let path_at = |at: usize| {
+        Vec::from_iter(
+            arguments.iter().find(is_path).map(|it| it.value).or(values.get(at).copied()),
+        )
+    };
+    let opens_to_write = arguments.iter().any(|it| is_altering_mode(it.value))
+        || (receiver == "fileinput" && call.text.contains("inplace"));
+    match name {
+        "write_text" | "write_bytes" => vec![receiver],
         // These take what is written, or a piece of text.
         "write" | "writelines" | "writerow" if values.len() == 1 => Vec::new(),
-        "replace" if values.len() > 1 && call.receiver != "os" => Vec::new(),
-        name if is_among(REPLACING_CALLS, name) => [vec![call.receiver], values].concat(),
-        name if is_among(COPYING_CALLS, name) => values.into_iter().skip(1).collect(),
-        name if WRITE_MARKERS.iter().any(|it| name.contains(it)) => values,
-        _ if values.iter().any(|it| is_altering_mode(it)) || edits_in_place => {
-            values.truncate(1);
-            [vec![call.receiver], values].concat()
+        "replace" if values.len() > 1 && receiver != "os" => Vec::new(),
+        _ if name.contains("load") || name.contains("read") => Vec::new(),
+        _ if is_among(DELETING_CALLS, name) || opens_to_write => {
+            [vec![receiver], path_at(0)].concat()
         }
+        _ if is_among(COPYING_CALLS, name) => Vec::from_iter(values.last().copied()),
+        _ if is_among(PATH_SECOND_CALLS, name) || (receiver, name) == ("torch", "save") => {
+            path_at(1)
+        }
+        _ if WRITE_MARKERS.iter().any(|it| name.contains(it)) => path_at(0),
         _ => Vec::new(),
     }
 }
@@ -152,8 +172,7 @@ fn of_command(command: &str) -> Vec<&str> {
         altered.extend(arguments.last());
     }
     let parts = Vec::from_iter(arguments.iter().flat_map(|it| it.split('=')));
-    let is_output =
-        |option: &str| option == "of" || OUTPUT_OPTIONS.iter().any(|it| option.starts_with(it));
+    let is_output = |it: &str| matches!(it, "-o" | "of") || it.starts_with("--out");
     altered.extend(parts.windows(2).filter(|it| is_output(it[0])).map(|it| it[1]));
     altered
 }
@@ -166,7 +185,7 @@ mod tests {
     fn evidence(command: &str, program: &str) -> Option<Evidence> {
         let text =
             JobText::reached_from(command.into(), vec!["a.py".into()], |_| Some(program.into()));
-        text.alterations().evidence_on("/p/data/raw/x.txt".as_ref())
+        text.alterations().evidence_on("raw/x.txt".as_ref(), "/p/data/raw/x.txt".as_ref())
     }
 
     #[test]
@@ -193,7 +212,11 @@ mod tests {
             ("d = 'data/raw'\nos.system(f'cd . && rm -rf {d}')", Some(Vague)),
             ("subprocess.run(['sed', '-i', '1d', 'data/raw/x.txt'])", Some(WholePath)),
             ("for line in fileinput.input('data/raw/x.txt', inplace=True): pass", Some(WholePath)),
-            ("shutil.copy('data/raw/x.txt', there)", None),
+            ("shutil.copy('data/raw/x.txt', there)\nshutil.move('data/raw/x.txt', there)", None),
+            ("torch.save(model, 'data/raw/x.txt')", Some(WholePath)),
+            ("all = glob('data/raw/*')\njson.dump(all, f)\nnp.save('split', all)", None),
+            ("def save(what, to): dump(what, to)\nsave(glob('data/raw/*'), 'split')", None),
+            ("load_saved('data/raw/x.txt')\nshutil.rmtree('p')", None),
             ("open('data/raw/x.txt', 'a').write('data/raw/x.txt')", None),
             ("open('out/raw/x.txt', 'w')\nsave(f'{name}.txt')", None),
             ("name = 'data/raw/x.txt'.replace('.txt', '')", None),
