@@ -185,6 +185,11 @@ def test_a_later_evaluation_at_step_0_adds_to_a_curve(lab):
     assert read(lab) == ({"val_loss": {0: 5, 1: 1, 2: 7, 3: 6}}, "")
 
 
+def test_a_title_above_the_header_is_passed_over(lab):
+    (finished(lab) / "log.csv").write_text("Week 3,,\n\nepoch,loss,acc\n1,0.5,0.25\n")
+    assert read(lab) == ({"loss": {1: 0.5}, "acc": {1: 0.25}}, "")
+
+
 def test_what_pandas_and_the_trainer_save_by_default(lab):
     saves = finished(lab, keys="metric_files = ['*.json', 'cv.csv', 'report.csv']")
     pandas.DataFrame({"epoch": [0, 1], "loss": [3, 2]}).to_csv(saves / "history.csv")

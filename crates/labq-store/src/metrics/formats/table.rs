@@ -11,10 +11,13 @@ use crate::metrics::{Stage, number};
 const MISSING: [&str; 5] = ["na", "n/a", "#n/a", "none", "null"];
 /// How much shorter than those above it a number can be by chance, when all digits are written.
 const USUAL_SHORTFALL: usize = 3;
+const MOST_TITLE_ROWS: usize = 5;
 
 /// Whether a file that begins like this is Lightning's table, or one like Keras's.
 pub fn is_training_log(name: &str, head: &str) -> bool {
-    let Some(header) = reader(head).0.records().flatten().find(has_content) else { return false };
+    let (mut reader, _) = reader(head);
+    let mut rows = reader.records().flatten().filter(has_content);
+    let Some(header) = rows.nth(title_rows(head)) else { return false };
     let has_loss = header.iter().any(|title| title.to_lowercase().contains("loss"));
     let has_steps = header.iter().any(|title| STEP_KEYS.contains(&&*title.to_lowercase()));
     // pandas puts its index first, without a title.
@@ -28,7 +31,7 @@ pub fn parse(text: &str, stage: Stage) -> Result<Document, String> {
     let end_of_lines = text.rfind(['\n', '\r']).map_or(0, |at| at + 1);
     let has_open_end = stage == Stage::Done && !text[end_of_lines..].trim().is_empty();
     let (mut reader, delimiter) = reader(if has_open_end { text } else { &text[..end_of_lines] });
-    let mut rows = reader.records().flatten().filter(has_content).peekable();
+    let mut rows = reader.records().flatten().filter(has_content).skip(title_rows(text)).peekable();
     let Some(header) = rows.next() else { return Ok(Document::default()) };
     if header.iter().all(|title| number::in_cell(title, delimiter).is_some()) {
         return Err("its first row does not name its columns".into());
@@ -47,6 +50,20 @@ pub fn parse(text: &str, stage: Stage) -> Result<Document, String> {
     let has_lines = skipped > 0 || !table.is_empty();
     let if_no_curves = has_lines.then_some("it has no row of numbers that fits its first row");
     Ok(Document { skipped, if_no_curves, ..Document::of(table) })
+}
+
+/// Counts the rows above the header, such as a title that was typed into a spreadsheet.
+fn title_rows(text: &str) -> usize {
+    let (mut reader, delimiter) = reader(text);
+    let is_text =
+        |row: &StringRecord| row.iter().all(|it| number::in_cell(it, delimiter).is_none());
+    let rows = reader.records().flatten().filter(has_content).take(MOST_TITLE_ROWS + 1);
+    let filled = Vec::from_iter(
+        rows.take_while(is_text).map(|row| row.iter().filter(|it| !it.is_empty()).count()),
+    );
+    // A header may lack one title, that of pandas's index.
+    let is_header = |own: &usize| filled.iter().all(|other| *other <= own + 1);
+    filled.iter().position(is_header).unwrap_or(0)
 }
 
 /// Whether the last row of a finished run's table has lost its end, as when the process that wrote
