@@ -193,8 +193,10 @@ def test_a_title_above_the_header_is_passed_over(lab):
 def test_what_pandas_and_the_trainer_save_by_default(lab):
     saves = finished(lab, keys="metric_files = ['*.json', 'cv.csv', 'report.csv']")
     pandas.DataFrame({"epoch": [0, 1], "loss": [3, 2]}).to_csv(saves / "history.csv")
-    pandas.DataFrame({"epoch": [0, 1], "mae": [5, 4]}).to_json(saves / "history.json")
-    folds = {"fit_time": [1, 3], "score_time": [1, 1], "test_score": [0.5, 1]}
+    pandas.DataFrame({"epoch": [0, 1], "mae": [5, 4]}, index=[2, 10]).to_json(
+        saves / "history.json"
+    )
+    folds = {"fit_time": [1, 3], "score_time": [1, 1], "test_score": [0.5, 1], "r2": [1, None]}
     pandas.DataFrame(folds).to_csv(saves / "cv.csv")
     pandas.DataFrame({"recall": {0: 0.1, "macro avg": 0.3}}).to_csv(saves / "report.csv")
     (saves / "nested.json").write_text('{"val": {"dice": [1, 2]}}')
@@ -207,6 +209,7 @@ def test_what_pandas_and_the_trainer_save_by_default(lab):
         "fit_time": [2],
         "score_time": [1],
         "test_score": [0.75],
+        "r2": ["NaN"],
         "0/recall": [0.1],
         "macro avg/recall": [0.3],
         "val/dice": [1, 2],

@@ -10,10 +10,10 @@ use crate::metrics::json_line::{cells, with_words_quoted};
 pub fn parse(text: &str) -> Result<Document, String> {
     let mut document = match value_of(text) {
         Ok(Value::Array(objects)) => Document::of(rows_of(&objects)),
-        Ok(Value::Object(object)) if is_data_frame(&object) => Document::of(data_frame(&object)),
-        Ok(ref whole @ Value::Object(ref object)) => {
-            Document { summary: rows_of([whole]), ..lists_in(object) }
-        }
+        Ok(ref whole @ Value::Object(ref object)) => match data_frame(object) {
+            Some(rows) => Document::of(rows),
+            None => Document { summary: rows_of([whole]), ..lists_in(object) },
+        },
         Ok(_) => Document::default(),
         Err(why) if !is_json_lines(text) => return Err(why),
         Err(_) => parse_lines(text),
@@ -52,14 +52,15 @@ fn parse_lines(text: &str) -> Document {
     Document { skipped, ..Document::of(rows) }
 }
 
-/// Whether an object is a table with steps as pandas writes it: `{"epoch": {"0": 1, "1": 2}, …}`.
-fn is_data_frame(object: &Map<String, Value>) -> bool {
-    STEP_KEYS.iter().any(|key| object.get(*key).is_some_and(|steps| steps.get("0").is_some()))
-}
-
-fn data_frame(object: &Map<String, Value>) -> Rows {
-    let by_index = |cells| (0..).map_while(move |row: usize| Value::get(cells, row.to_string()));
-    side_by_side(object.iter().map(|(name, cells)| (name, by_index(cells).collect())))
+/// Reads an object that is a table with steps as pandas writes it: `{"epoch": {"0": 1, "1": 2}, …}`.
+fn data_frame(object: &Map<String, Value>) -> Option<Rows> {
+    let steps = STEP_KEYS.iter().find_map(|key| object.get(*key)?.as_object())?;
+    let mut index: Vec<u64> = steps.keys().map(|key| key.parse().ok()).collect::<Option<_>>()?;
+    index.sort_unstable();
+    let column = |cells| {
+        index.iter().map(move |row| Value::get(cells, row.to_string()).unwrap_or(&Value::Null))
+    };
+    Some(side_by_side(object.iter().map(|(name, cells)| (name, column(cells).collect()))))
 }
 
 /// Makes a table of each list of objects that have steps, and one of each object's lists of numbers.

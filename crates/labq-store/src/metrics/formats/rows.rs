@@ -130,7 +130,10 @@ impl Rows {
             values.skipped += column.cells.iter().filter(|(_, cell)| cell.is_text()).count();
             if labels.is_none() && step_column.is_none() && is_of_folds {
                 let sum: f64 = points.iter().map(|(_, value)| value).sum();
-                points = vec![(points[0].0, sum / points.len() as f64)];
+                // A fold that has failed has no score.
+                let mean =
+                    if points.len() < self.count { f64::NAN } else { sum / self.count as f64 };
+                points = vec![(points[0].0, mean)];
             } else if labels.is_none() && !is_newest_first {
                 points.extend(self.diverged_rows(column).into_iter().map(|row| (row, f64::NAN)));
             }
