@@ -175,6 +175,11 @@ impl<'a> Authors<'a> {
         authors
     }
 
+    /// Whether a folder with this time of creation may be a writer's.
+    pub fn may_have_made(&self, folder: &Path, created: Timestamp) -> bool {
+        !self.active_writers(&period_of(created), folder).is_empty()
+    }
+
     /// Returns a file's author, or `None` if it has nothing to do with the writers to be trashed.
     pub fn author_of(&self, path: &Path, times: FileTimes) -> Option<Author> {
         let FileTimes { mut modified, created, .. } = times;

@@ -1,5 +1,6 @@
 //! What a target is to be prepared for, and where the progress of that is reported.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use labq_core::code::Code;
@@ -29,6 +30,10 @@ pub struct PrepareRequest<'a> {
     pub folder: String,
     /// Whether the results tree is `<drive>/<project>`, as Ludwig's is.
     pub is_on_drive: bool,
+    /// The data files that the jobs expect to find as a finished job has left them.
+    pub relied_on: Option<&'a HashSet<PathBuf>>,
+    /// Whether those stay as the host has them, if they were changed there.
+    pub keeps_data: bool,
     pub progress_sink: &'a dyn ProgressSink,
 }
 

@@ -30,6 +30,8 @@ pub struct Found {
     pub modified: Timestamp,
     pub size: u64,
     pub author: Author,
+    /// How many of the folders above it a run may have made, up to the first that none has.
+    pub own_folders: usize,
 }
 
 impl Found {
@@ -46,12 +48,15 @@ pub struct Move {
     pub relative: AnyPath,
     /// If this is given, a file that has been written since stays where it is.
     pub modified: Option<Timestamp>,
+    /// The most folders above the file that are removed, if they are empty without it.
+    #[serde(default)]
+    pub own_folders: Option<usize>,
 }
 
 impl Move {
     pub fn reversed(&self) -> Self {
         let Self { from_root, to_root, relative, .. } = self.clone();
-        Self { from_root: to_root, to_root: from_root, relative, modified: None }
+        Self { from_root: to_root, to_root: from_root, relative, modified: None, own_folders: None }
     }
 }
 
@@ -174,7 +179,13 @@ impl Search<'_> {
             };
             if let Some(author) = self.authors.author_of(&path, times) {
                 let relative = AnyPath(path.strip_prefix(root).unwrap_or(&path).to_owned());
+                let may_be_own = |folder: &&Path| {
+                    let created = folder.metadata().and_then(|it| it.created()).map(timestamp);
+                    created.map_or(true, |it| self.authors.may_have_made(folder, by_our_clock(it)))
+                };
+                let above = path.ancestors().skip(1).take_while(|folder| *folder != root);
                 let found = Found {
+                    own_folders: above.take_while(may_be_own).count(),
                     root: root.to_owned(),
                     relative,
                     modified,
@@ -219,7 +230,7 @@ pub struct Moved {
 pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
     let mut moved = Moved::default();
     let mut changed = BTreeSet::new();
-    for Move { from_root, to_root, relative, modified: expected } in moves {
+    for Move { from_root, to_root, relative, modified: expected, own_folders } in moves {
         let (from, to) = (from_root.join(&relative.0), to_root.join(&relative.0));
         let Some(metadata) = files::optional(fs::symlink_metadata(&from))? else { continue };
         if expected.is_some_and(|expected| expected != modified(&metadata)) {
@@ -239,8 +250,11 @@ pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
         moved.count += 1;
         changed.insert(files::parent(&to).to_owned());
         // Some programs take a folder that exists for work that is done.
-        for folder in from.ancestors().skip(1) {
-            if folder == from_root || std::fs::remove_dir(folder).is_err() {
+        for (height, folder) in from.ancestors().skip(1).enumerate() {
+            if folder == from_root
+                || *own_folders == Some(height)
+                || std::fs::remove_dir(folder).is_err()
+            {
                 changed.insert(folder.to_owned());
                 break;
             }

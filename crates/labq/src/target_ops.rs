@@ -57,6 +57,8 @@ impl<'a> TargetOps<'a> {
             declared: self.project.dataset_paths(),
             folder: self.remote_folder()?,
             is_on_drive: false,
+            relied_on: None,
+            keeps_data: false,
             progress_sink: &self.progress_sink,
         })
     }

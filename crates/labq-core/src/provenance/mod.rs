@@ -1,5 +1,6 @@
 //! What a result was made from, apart from its parameters.
 
+mod data_uses;
 mod expression;
 mod external;
 mod file_kinds;
@@ -28,6 +29,7 @@ use crate::run::RunId;
 use crate::shared::Shared;
 use crate::short_hash;
 use crate::value::{Params, Value};
+pub use data_uses::Risk;
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, FileGroup, Write};
 pub use file_kinds::{
     has_extension, is_archive, is_cache, is_log, is_model, is_named_checkpoint, is_named_output,
@@ -36,7 +38,7 @@ pub use file_kinds::{
 pub use file_uses::FileUses;
 pub use job_text::{Frequency, JobText, plain_data_set_name};
 pub use mentions::{Mentions, is_document};
-pub use path_uses::{Alterations, Evidence, PathUse, Reused, Role};
+pub use path_uses::{Alterations, PathUse, Reused, Role};
 pub use references::References;
 pub use series::Series;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 use labq_core::inputs::INPUTS;
-use labq_core::provenance::{Evidence, JobText, entry_text, is_named_result};
+use labq_core::provenance::{Risk, entry_text};
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 use labq_core::value::Value;
@@ -32,12 +32,6 @@ pub struct InputBackup {
     originals: Option<Originals>,
 }
 
-#[derive(Debug, Clone, Copy)]
-enum Risk {
-    Likely,
-    Possible,
-}
-
 impl InputBackup {
     pub fn has_chosen_for(&self, attempt: &Attempt<'_>) -> bool {
         self.command == Some(command_with_paths(attempt))
@@ -59,7 +53,7 @@ impl InputBackup {
         for listing in listings.iter().filter(|_| !text.alterations().is_empty()) {
             for file in outputs.others_in(listing) {
                 let path = listing.path_of(file);
-                match risk(text, &file.path, &path) {
+                match text.risk_to(&file.path, &path) {
                     Some(Risk::Likely) => self.at_risk.push((file.size, path)),
                     Some(Risk::Possible) => possible.push((file.size, path)),
                     None => {}
@@ -151,25 +145,4 @@ fn command_with_paths(attempt: &Attempt<'_>) -> String {
         }
     }
     command
-}
-
-/// Judges how surely a job alters a file. `inside` is the file's path in its data.
-fn risk(text: &JobText, inside: &Path, path: &Path) -> Option<Risk> {
-    let (evidence, reused) = (text.alterations().evidence_on(inside, path)?, text.reused());
-    // A cache is written only if it is missing, but a program saves over its checkpoint.
-    let is_cache = reused.makes(inside, path) && !is_named_result(inside);
-    let may_be_forced =
-        || text.path_uses().iter().any(|it| it.role.is_made() && has_override(&it.statement));
-    match evidence {
-        _ if reused.downloads(path) => None,
-        _ if is_cache => may_be_forced().then_some(Risk::Possible),
-        Evidence::WholePath => Some(Risk::Likely),
-        Evidence::Pattern if text.mentioned().finds(path) => Some(Risk::Likely),
-        Evidence::Pattern | Evidence::Vague => Some(Risk::Possible),
-    }
-}
-
-/// Whether a condition is such as `args.overwrite or not exists(path)`.
-fn has_override(condition: &str) -> bool {
-    condition.contains(" or ") || condition.contains(" and not ")
 }

@@ -49,10 +49,7 @@ impl JobFiles for Programs {
     }
 
     fn remakes(&self, file: &Path) -> bool {
-        let text = self.text();
-        text.alterations().evidence_on("".as_ref(), file).is_some()
-            && text.uses_of(file).only_writes()
-            && !text.mentioned().finds(file)
+        self.text().remakes(file)
     }
 
     fn reads(&self, file: &Path) -> bool {

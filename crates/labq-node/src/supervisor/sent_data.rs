@@ -3,10 +3,10 @@
 //! The next push brings back the user's files. So runs that had the altered ones must not be pooled
 //! with those that come later.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Instant;
 
 use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints, DataKind};
-use labq_core::provenance::JobText;
 use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::Hashes;
 use labq_store::receipts::{self, SentFile};
@@ -16,12 +16,18 @@ use super::programs::Programs;
 
 /// The most files of one source that are looked at after each run.
 const MOST_FILES: usize = 2_000;
+/// Up to this many are looked at after every run, however short it was.
+const FEW_FILES: usize = 100;
+/// Otherwise a finding is kept for this many times as long as it took.
+const KEPT_FACTOR: u32 = 20;
 
-/// The sent files that one job may read, of those that it names or may alter.
+/// The sent files that one job may read, with what was last found of them.
 #[derive(Debug)]
 pub struct SentData {
     local_dir: Store,
     sources: Vec<Source>,
+    altered: DataFingerprints,
+    kept_until: Instant,
 }
 
 #[derive(Debug)]
@@ -45,13 +51,14 @@ impl SentData {
                     (DataKind::Set, Some(folder)) => folder.clone(),
                     _ => continue,
                 };
-            let is_in_other_set = |file: &SentFile| {
-                fingerprint.source.without.iter().any(|it| file.path.starts_with(folder.join(it)))
+            let is_wanted = |SentFile { path, .. }: &SentFile| {
+                let inside = path.strip_prefix(&folder).unwrap_or(path);
+                let is_in_other_set =
+                    fingerprint.source.without.iter().any(|it| inside.starts_with(it));
+                !is_in_other_set && programs.text().may_depend_on(inside, path)
             };
             let sent = receipts::sent_files(&folder)?.into_iter();
-            let wanted = sent
-                .filter(|file| !is_in_other_set(file) && matters(programs.text(), &folder, file));
-            let files = wanted.take(MOST_FILES).collect();
+            let files = sent.filter(is_wanted).take(MOST_FILES).collect();
             sources.push(Source {
                 name: name.clone(),
                 fingerprint: fingerprint.clone(),
@@ -59,11 +66,25 @@ impl SentData {
                 files,
             });
         }
-        Ok(Self { local_dir: host.local_dir.clone(), sources })
+        Ok(Self {
+            local_dir: host.local_dir.clone(),
+            sources,
+            altered: DataFingerprints::new(),
+            kept_until: Instant::now(),
+        })
     }
 
     /// Returns the fingerprints of the sources that are no longer as they were sent.
-    pub fn altered(&self) -> DataFingerprints {
+    pub fn altered(&mut self) -> DataFingerprints {
+        let began = Instant::now();
+        if self.kept_until <= began || self.sources.iter().all(|it| it.files.len() <= FEW_FILES) {
+            self.altered = self.compare();
+            self.kept_until = Instant::now() + began.elapsed() * KEPT_FACTOR;
+        }
+        self.altered.clone()
+    }
+
+    fn compare(&self) -> DataFingerprints {
         let (mut all, mut hashes) = (DataFingerprints::new(), None);
         for Source { name, fingerprint, folder, files } in &self.sources {
             for SentFile { path, .. } in files.iter().filter(|file| !file.is_as_sent()) {
@@ -75,14 +96,4 @@ impl SentData {
         }
         all
     }
-}
-
-/// Whether a file's content may go into the job's results. A job does not depend on its own tally.
-fn matters(text: &JobText, folder: &Path, file: &SentFile) -> bool {
-    if !text.mentioned().has_name_of(&file.path) {
-        let inside = file.path.strip_prefix(folder).unwrap_or(&file.path);
-        return text.alterations().evidence_on(inside, &file.path).is_some();
-    }
-    let uses = text.uses_of(&file.path);
-    uses.may_read() && !uses.appends && !uses.only_writes()
 }

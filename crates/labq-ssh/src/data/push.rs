@@ -16,10 +16,22 @@ use super::matching::HostCopy;
 use super::plan::{PushPlan, paths_with_files};
 use super::source::Source;
 use super::{DataSync, by_path, place};
+use crate::PrepareRequest;
 
 /// Lists the first few paths, for a message.
 fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
     printable(&first_few(paths.into_iter().map(|path| path.display()), 3))
+}
+
+fn remade_error(files: &BTreeSet<PathBuf>, host: &str) -> UserError {
+    UserError::new(
+        format!(
+            "{} has changed on {host}, perhaps by an earlier job, and sending yours would undo that",
+            names(files)
+        ),
+        "redo the earlier jobs too, with `--rerun all`; or add --keep-data to use the files that are there; \
+         a folder that runs write to should be a data set with `writable = true`",
+    )
 }
 
 impl DataSync<'_> {
@@ -101,19 +113,24 @@ impl DataSync<'_> {
         let mut plan = PushPlan::new(source, &copy);
 
         let host_setup = self.host_setup;
-        let progress_sink = self.request.progress_sink;
+        let PrepareRequest { progress_sink, relied_on, keeps_data, .. } = *self.request;
         let in_use = self.in_use()?;
-        // A file that has changed only on the host stays, since runs may still be writing to it.
         let here = by_path(&source.contents);
-        let is_being_written = |path: &&PathBuf| {
+        let has_changed_only_there = |path: &&PathBuf| {
             here.get(&***path)
                 .is_some_and(|ours| ours.stamp().is_some() && copy.has_had(path, ours))
                 && !damaged.contains(&***path)
-                && in_use.is_in_use(&under(&source.there, path))
         };
-        let being_written: BTreeSet<_> =
-            plan.set_aside.iter().filter(is_being_written).cloned().collect();
+        // Such a file stays while runs may still be writing to it.
+        let (being_written, mut remade): (BTreeSet<_>, BTreeSet<_>) =
+            (plan.set_aside.iter().filter(has_changed_only_there).cloned())
+                .partition(|path| in_use.is_in_use(&under(&source.there, path)));
+        remade.retain(|path| relied_on.is_some_and(|all| all.contains(&under(&source.here, path))));
+        if !remade.is_empty() && !keeps_data {
+            return Err(remade_error(&remade, place(host_setup)).into());
+        }
         plan.leave_alone(&being_written);
+        plan.leave_alone(&remade);
         in_use.check(
             host_setup,
             &source.title(),

@@ -172,7 +172,7 @@ impl Clearing {
     }
 
     /// Returns the files, each with the name of its machine.
-    pub(super) fn files(&self) -> HashSet<(&str, PathBuf)> {
+    pub fn files(&self) -> HashSet<(&str, PathBuf)> {
         let mut all = HashSet::new();
         for Note { host, moves, .. } in &self.0 {
             let machine = host.as_ref().map_or(HERE, Host::name);
@@ -180,6 +180,10 @@ impl Clearing {
             all.extend(paths.map(|path| (machine, path)));
         }
         all
+    }
+
+    pub fn has_files_here(&self) -> bool {
+        self.0.iter().any(|note| note.host.is_none())
     }
 
     pub(super) fn extend(&mut self, other: Self) {
@@ -266,6 +270,7 @@ fn move_into(bin: &Path, file: &Found, locations: StateLocations<'_>) -> Move {
         to_root: bin.join(folder),
         relative: file.relative.clone(),
         modified: Some(file.modified),
+        own_folders: Some(file.own_folders),
     }
 }
 

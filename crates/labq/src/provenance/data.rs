@@ -28,8 +28,8 @@ pub struct DataComparer<'a> {
     max_changes: usize,
     /// The changed paths, by the job and the two listings.
     changes: RefCell<HashMap<[String; 3], Rc<BTreeSet<PathBuf>>>>,
-    /// The hashes of single files, by the listing and the path.
-    hashes: RefCell<HashMap<[String; 2], Option<String>>>,
+    /// By a listing and a path: whether it has that file, and the hash if that is known.
+    hashes: RefCell<HashMap<[String; 2], Option<Option<String>>>>,
 }
 
 impl<'a> DataComparer<'a> {
@@ -79,21 +79,20 @@ impl<'a> DataComparer<'a> {
                 changed.extend(paths.iter().map(|path| shown(path)));
             }
         }
-        changed
+        BTreeSet::from_iter(changed).into_iter().collect()
     }
 
-    /// Returns the hash of one file as a run had it.
+    /// Returns the hash of one file as a run had it. A file that the user did not have then is a
+    /// run's output, and has none.
     fn hash_in(&self, data: &DataFingerprint, path: &str) -> Option<String> {
-        if let Some(hash) = data.altered.get(path) {
-            return hash.clone();
-        }
         let listed = || {
             let listing = self.listing(data)?;
             let file = listing.get(path.as_ref())?;
-            Hashes::open(&self.project_state.store).of(&listing, file).map(Hashes::text)
+            Some(Hashes::open(&self.project_state.store).of(&listing, file).map(Hashes::text))
         };
         let key = [data.listing.clone(), path.to_owned()];
-        self.hashes.borrow_mut().entry(key).or_insert_with(listed).clone()
+        let sent = self.hashes.borrow_mut().entry(key).or_insert_with(listed).clone()?;
+        data.altered.get(path).unwrap_or(&sent).clone()
     }
 
     fn listing(&self, fingerprint: &DataFingerprint) -> Option<Rc<DataListing>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use labq_core::run::RunId;
-use labq_core::submission::PlannedRun;
+use labq_core::submission::{PlannedRun, Submission};
 use labq_core::{launch, nodes};
 use labq_engine::client::awaited_parents;
 use labq_store::files;
@@ -12,9 +12,10 @@ use labq_store::project_state::ProjectState;
 
 use super::entry::waits_for;
 use super::plan::SubmitPlan;
-use super::{SubmitRequest, false_options, report, search};
+use super::{SubmitRequest, false_options, paths, remade_data, report, search};
 use crate::failure::Result;
-use crate::provenance::CurrentInputs;
+use crate::old_state::{self, Clearing, Starting};
+use crate::provenance::{CurrentInputs, JobCode};
 
 impl SubmitRequest<'_> {
     /// Plans, and refuses whatever could not run.
@@ -69,5 +70,40 @@ impl SubmitRequest<'_> {
         let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
         awaited_parents(&project_state.inventory, &runs, 0..runs.len() as u32, self.target_name())?;
         Ok(submit_plan)
+    }
+
+    /// Refuses jobs that would go wrong with the files that they use, and returns those files that
+    /// must go to the trash first.
+    pub(super) fn check_files(
+        &self,
+        project_state: &ProjectState,
+        current: &CurrentInputs<'_>,
+        starting: &Starting<'_>,
+        submission: &Submission,
+        runs: &[&PlannedRun],
+    ) -> Result<Clearing> {
+        let (workspace, store) = (self.workspace, &self.workspace.store);
+        let codes = JobCode::read_all(project_state, submission, runs);
+        let checks_paths =
+            submission.code.snapshot.is_some() && !self.is_on_drive && !self.skips_path_checks;
+        if checks_paths {
+            codes.iter().try_for_each(|code| paths::check(store, submission, code))?;
+        }
+        let clearing = if self.wishes.keeps_data {
+            Clearing::default()
+        } else {
+            old_state::find_old_state(
+                workspace,
+                project_state,
+                current,
+                starting,
+                submission,
+                &codes,
+            )?
+        };
+        if checks_paths {
+            remade_data::check(store, submission, &codes, &clearing)?;
+        }
+        Ok(clearing)
     }
 }

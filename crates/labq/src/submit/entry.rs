@@ -12,12 +12,13 @@ use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_engine::client::{avoided_hosts, awaited_parents};
 use labq_node::VERSION;
 use labq_node::environment::Environment;
+use labq_ssh::PrepareRequest;
 use labq_store::files;
 use labq_store::project_state::ProjectState;
 
 use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
-use super::{HERE, SubmitRequest, notifications};
+use super::{HERE, SubmitRequest, notifications, remade_data};
 use crate::failure::Result;
 use crate::local_dir;
 use crate::provenance::{CurrentInputs, described, variable_fingerprints};
@@ -109,12 +110,19 @@ impl SubmitRequest<'_> {
         let Workspace { store, client, ssh, person, .. } = self.workspace;
         let (remote, data_locks) = match &self.target {
             Some(target) => {
+                let relied_on = remade_data::relied_on(store, &jobs);
                 let prepared = self.with_prepare_request(
                     target,
                     project_state,
                     submit_plan,
                     &code,
-                    |request| ssh.prepare(store, request),
+                    |request| {
+                        let (relied_on, keeps_data) = (Some(&relied_on), self.wishes.keeps_data);
+                        ssh.prepare(
+                            store,
+                            &PrepareRequest { relied_on, keeps_data, ..request.clone() },
+                        )
+                    },
                 )?;
                 (Some(prepared.remote), prepared.data_locks)
             }

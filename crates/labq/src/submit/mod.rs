@@ -12,6 +12,7 @@ pub mod notifications;
 mod packing;
 mod paths;
 mod plan;
+mod remade_data;
 mod report;
 mod resuming;
 mod revising;
@@ -38,9 +39,8 @@ use labq_store::trash;
 
 use crate::failure::Result;
 use crate::follow::Tracked;
-use crate::old_state::{self, Clearing};
 use crate::project::{self, CodeSource};
-use crate::provenance::{CurrentInputs, JobCode, hash_in_background};
+use crate::provenance::{CurrentInputs, hash_in_background};
 use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, interrupt, left_on_host, ui};
@@ -144,9 +144,9 @@ impl SubmitRequest<'_> {
         } else {
             Fetch::Quick
         };
-        let current = self.current_inputs();
+        let mut current = self.current_inputs();
         let mut trashed = BTreeSet::new();
-        let (mut captured, mut has_revised) = (None, false);
+        let (mut captured, mut has_revised, mut has_cleared) = (None, false, false);
         let _gc_lock = self.workspace.lock_against_gc()?;
         loop {
             let project_state = self.workspace.complete_project_state(fetch)?;
@@ -190,24 +190,9 @@ impl SubmitRequest<'_> {
             let (submission, data_locks) =
                 self.prepare_submission(&project_state, &submit_plan, jobs, code, capacity)?;
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
-            let codes = JobCode::read_all(&project_state, &submission, &runs);
-            if submission.code.snapshot.is_some() && !self.is_on_drive && !self.skips_path_checks {
-                codes.iter().try_for_each(|code| paths::check(store, &submission, code))?;
-            }
-            let clearing = if self.wishes.keeps_data {
-                Clearing::default()
-            } else {
-                let starting = resuming.fresh_starts(&submit_plan, self.wishes);
-                let (workspace, state) = (self.workspace, &project_state);
-                old_state::find_old_state(
-                    workspace,
-                    state,
-                    &current,
-                    &starting,
-                    &submission,
-                    &codes,
-                )?
-            };
+            let starting = resuming.fresh_starts(&submit_plan, self.wishes);
+            let clearing =
+                self.check_files(&project_state, &current, &starting, &submission, &runs)?;
             let draft = client.draft(&project_state, &submission, &runs)?;
             for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;
@@ -241,7 +226,13 @@ impl SubmitRequest<'_> {
                 trashed.extend(submit_plan.redo().cloned());
                 number = number.saturating_add(1);
             }
+            let has_sent_old_files = self.target.is_some() && clearing.has_files_here();
             clearing.move_to_trash(self.workspace)?;
+            // The hosts' data, and its fingerprints, must lose those files too.
+            if has_sent_old_files && !std::mem::replace(&mut has_cleared, true) {
+                current = self.current_inputs();
+                continue;
+            }
             if client.commit(draft, number, &submission)? == Commit::Won {
                 drop(data_locks);
                 let poll_report = client.poll(Side::of(&submission), Fetch::Quick)?;
