@@ -32,9 +32,9 @@ impl JobText {
 
     /// Whether the job makes a file anew, and has no use for what it held.
     pub fn remakes(&self, path: &Path) -> bool {
-        self.alterations().evidence_on("".as_ref(), path).is_some()
+        self.alterations().evidence_on("".as_ref(), path) == Some(Evidence::WholePath)
             && self.uses_of(path).only_writes()
-            && !self.mentioned().finds(path)
+            && !self.mentioned().has_pattern_for(path)
     }
 
     /// Whether a file's content may go into the job's results. Its own tally does not.
@@ -42,9 +42,9 @@ impl JobText {
         let mentioned = self.mentioned();
         if mentioned.has_name_of(path) {
             let uses = self.uses_of(path);
-            return uses.may_read() && !uses.appends && !uses.only_writes();
+            return !uses.appends && (!uses.only_writes() || mentioned.has_pattern_for(path));
         }
-        mentioned.finds(path)
+        mentioned.has_pattern_for(path)
             || (mentioned.reaches(path) && !is_document(path))
             || self.alterations().evidence_on(inside, path).is_some()
     }
@@ -53,4 +53,19 @@ impl JobText {
 /// Whether a condition is such as `args.overwrite or not exists(path)`.
 fn has_override(condition: &str) -> bool {
     condition.contains(" or ") || condition.contains(" and not ")
+}
+
+#[test]
+fn a_file_that_the_job_may_also_read_is_not_remade() {
+    let judge = |command: &str, program: &str| {
+        let text =
+            JobText::reached_from(command.into(), vec!["a.py".into()], |_| Some(program.into()));
+        let (inside, path) = ("x.csv".as_ref(), "/p/data/x.csv".as_ref());
+        (text.remakes(path), text.may_depend_on(inside, path))
+    };
+    assert_eq!(judge("make > data/x.csv", ""), (true, false));
+    assert_eq!(judge("a", "np.save('data/x.csv', rows)"), (true, false));
+    assert_eq!(judge("cat data/x.csv > x.csv", ""), (false, true));
+    assert_eq!(judge("a", "p = 'data/x.csv'\nTable(p).save(p)"), (false, true));
+    assert_eq!(judge("a", "t = Table(f'data/{split}.csv')\nt.to_csv('data/x.csv')"), (false, true));
 }

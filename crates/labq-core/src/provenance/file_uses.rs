@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::mentions::is_separator;
+
 /// Parts of statements that write a file.
 pub(super) const WRITE_MARKERS: [&str; 14] = [
     "'w'",
@@ -121,12 +123,18 @@ impl FileUses {
                 rest.filter_map(|rest| rest.split_whitespace().next()).any(is_named_in)
             };
             let is_holder = statement.contains(file_name) && holder_in(statement).is_some();
+            // One that writes the file and names it again, as `cat data/x > x` does, also reads it.
+            let is_whole_name =
+                |it: &&str| it.rsplit('/').next() == Some(file_name) || holders.contains(*it);
+            let is_named_twice =
+                statement.split(is_separator).filter(is_whole_name).nth(1).is_some();
             if has_any(&APPEND_MARKERS) || redirects(">>") {
                 self.appends = true;
             } else if (is_program && has_any(&OVERWRITING_CALLS)) || (!is_program && redirects(">"))
             {
                 self.overwrites = true;
-                self.reads |= has_any(&["read_", "load("]) || has_any(&ASKING_CALLS);
+                self.reads |=
+                    is_named_twice || has_any(&["read_", "load("]) || has_any(&ASKING_CALLS);
             } else if !is_holder
                 && (!has_any(&MENTIONING_CALLS) || (is_program && calls_reader(statement)))
             {
@@ -138,7 +146,7 @@ impl FileUses {
                     self.reads = true;
                 } else {
                     self.is_unclear = true;
-                    self.has_other_use |= !saves;
+                    self.has_other_use |= !saves || is_named_twice;
                 }
             }
         }
@@ -229,6 +237,7 @@ fn a_file_is_followed_through_one_variable() {
     assert_eq!(uses("old = read_csv('a.csv')\nconcat(old).to_csv('a.csv')", true), unclear);
     assert_eq!(uses("write_log('a.csv', row)", true), unclear);
     assert_eq!(uses("F=data/a.csv; [ -e $F ] || prepare > $F", false), unclear);
+    assert_eq!(uses("sort data/a.csv > a.csv", false), unclear);
     assert_eq!(uses("echo x > a.csv; echo 1 >> a.csv", false), appended);
 }
 

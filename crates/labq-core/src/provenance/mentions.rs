@@ -158,7 +158,7 @@ impl Mentions {
         self.has_name_of(path)
             || (!is_boilerplate(name_of(path))
                 && (folder_names(path).any(|folder| self.folders.contains(folder))
-                    || self.patterns.iter().any(|pattern| pattern.matches(path))))
+                    || self.has_pattern_for(path)))
     }
 
     /// Whether the text has the file's name, or puts it together as in `{split}.npy`.
@@ -170,6 +170,11 @@ impl Mentions {
     /// Whether the text has a pattern such as `*.csv` that finds the file.
     pub fn finds(&self, path: &Path) -> bool {
         self.patterns.iter().any(|pattern| pattern.is_glob && pattern.matches(path))
+    }
+
+    /// Whether any pattern fits the file, be it a glob or a name that is put together.
+    pub fn has_pattern_for(&self, path: &Path) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(path))
     }
 
     /// Whether the text reaches this path or, if it is a folder, any file in it.
