@@ -55,7 +55,9 @@ impl Originals {
 
     /// Makes sure that a file has a copy. One that cannot be read gets none.
     pub fn keep(&mut self, file: &Path) -> io::Result<()> {
-        if self.kept.contains_key(file) || self.losses.get(file) >= Some(&MOST_LOSSES) {
+        if self.kept.contains_key(file)
+            || self.losses.get(file).is_some_and(|it| *it >= MOST_LOSSES)
+        {
             return Ok(());
         }
         let Ok(found) = files::open_at_once(file).and_then(|it| it.metadata()) else {
