@@ -225,6 +225,18 @@ def test_a_model_that_was_trained_by_hand_meanwhile_is_not_moved(lab):
     assert "Moved 1 file that" in lab.labq("run", "--rerun", "all").stderr
 
 
+def test_a_rerun_finds_the_files_of_a_run_whose_end_is_not_yet_in_the_journal(lab):
+    put(lab.folder / "home/kept/model_old.pt", "1")
+    lab.describe("jobs.a = { command = 'date > ~/kept/model_{net}.pt', grid.net = ['vit'] }")
+    lab.labq("run")
+    journal = lab.root / ".labq/ledger/000001/journal.jsonl"
+    until(lambda: '"external"' in journal.read_text())
+    lab.labq("agent", "stop")
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(line for line in lines if '"external"' not in line))
+    assert "Moved 1 file that" in lab.labq("run", "--rerun", "all").stderr
+
+
 READS = """
 import argparse, os
 parser = argparse.ArgumentParser()

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use labq_core::authorship::Period;
 use labq_core::job::{Job, TRIAL_PREFIX};
 use labq_core::provenance::Write;
-use labq_core::run::{Event, EventKind, RunId, State};
+use labq_core::run::{Event, EventKind, Exit, RunId, State};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::fingerprints::code::CodeFiles;
@@ -61,10 +61,11 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
         let jobs = submission.jobs.iter().map(|submitted| &submitted.job);
         let stateful: Vec<&Job> = jobs.filter(|job| keeps_state(job, submission)).collect();
         let all_events = journal::Reader::new(store, number).read_new()?;
-        if stateful.is_empty() && written_outside(&all_events).is_empty() {
+        let progress = journal::replay(submission.run_count(), &all_events);
+        let has_ended = !progress.iter().any(|it| it.state.is_live());
+        if stateful.is_empty() && has_ended && written_outside(exits(&all_events)).is_empty() {
             continue;
         }
-        let progress = journal::replay(submission.run_count(), &all_events);
         let mut events: HashMap<u32, Vec<Event>> = HashMap::new();
         for event in all_events {
             events.entry(event.run).or_default().push(event);
@@ -72,13 +73,22 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
         let runs = ledger::read_runs(store, number)?.into_iter().zip(progress);
         for (index, (run, progress)) in (0..).zip(runs) {
             let events = events.remove(&index).unwrap_or_default();
-            let outside = written_outside(&events);
-            let has_state =
-                |job: &&Job| !outside.is_empty() || stateful.iter().any(|it| it.name == job.name);
-            let Some(job) = submission.job_of(index).filter(has_state) else { continue };
             let present =
                 project_state.inventory.get(&run.id).filter(|found| found.run.name == run.name);
             let state = present.map(|found| found.run.state());
+            // A result appears a moment before the journal tells of it.
+            let late = if progress.state.is_live() && state == Some(State::Done) {
+                RunFolder::on_disk(store.destination(&run))
+                    .read_record()
+                    .ok()
+                    .and_then(|it| it.exit)
+            } else {
+                None
+            };
+            let outside = written_outside(exits(&events).chain(&late));
+            let has_state =
+                |job: &&Job| !outside.is_empty() || stateful.iter().any(|it| it.name == job.name);
+            let Some(job) = submission.job_of(index).filter(has_state) else { continue };
             let is_live = progress.state.is_live() && state.is_some_and(State::is_live);
             let result = in_trash.get(&key(&run.id, &run.name)).cloned();
             let result = RunFolder::on_disk(result.unwrap_or_else(|| store.destination(&run)));
@@ -106,12 +116,18 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
     Ok(past)
 }
 
+fn exits(events: &[Event]) -> impl Iterator<Item = &Exit> {
+    events.iter().filter_map(|event| match &event.kind {
+        EventKind::Ended { exit, .. } => Some(exit),
+        _ => None,
+    })
+}
+
 /// Returns the outermost paths outside the project that changed under these attempts, each with
 /// what happened to it first.
-fn written_outside(events: &[Event]) -> BTreeMap<PathBuf, Write> {
+fn written_outside<'a>(exits: impl Iterator<Item = &'a Exit>) -> BTreeMap<PathBuf, Write> {
     let mut written = BTreeMap::new();
-    for event in events {
-        let EventKind::Ended { exit, .. } = &event.kind else { continue };
+    for exit in exits {
         let whole = || exit.external.values().filter(|it| it.group.is_none());
         let writes = || whole().filter_map(|it| Some((&it.path, it.write?)));
         for (path, write) in writes() {
