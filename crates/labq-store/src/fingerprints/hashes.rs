@@ -129,7 +129,8 @@ impl Hashes {
     }
 
     fn save(&mut self) {
-        let lines = self.unsaved.drain(..).map(|(stamp, hash)| format!("{stamp} {hash:032x}"));
+        let lines =
+            self.unsaved.drain(..).map(|(stamp, hash)| format!("{stamp} {}", Self::text(hash)));
         // The project may be read-only to this user, or deleted by now.
         if self.file.ancestors().nth(2).is_some_and(Path::exists) {
             let _ = append_lines(&self.file, lines);

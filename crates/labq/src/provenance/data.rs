@@ -28,8 +28,9 @@ pub struct DataComparer<'a> {
     max_changes: usize,
     /// The changed paths, by the job and the two listings.
     changes: RefCell<HashMap<[String; 3], Rc<BTreeSet<PathBuf>>>>,
-    /// By a listing and a path: whether it has that file, and the hash if that is known.
-    hashes: RefCell<HashMap<[String; 2], Option<Option<String>>>>,
+    /// The listings in which altered files have been looked up, by their ids.
+    sent: RefCell<HashMap<String, Option<Rc<DataListing>>>>,
+    hashes: RefCell<Option<Hashes>>,
 }
 
 impl<'a> DataComparer<'a> {
@@ -43,6 +44,7 @@ impl<'a> DataComparer<'a> {
             today,
             max_changes,
             changes: RefCell::default(),
+            sent: RefCell::default(),
             hashes: RefCell::default(),
         }
     }
@@ -85,14 +87,16 @@ impl<'a> DataComparer<'a> {
     /// Returns the hash of one file as a run had it. A file that the user did not have then is a
     /// run's output, and has none.
     fn hash_in(&self, data: &DataFingerprint, path: &str) -> Option<String> {
-        let listed = || {
-            let listing = self.listing(data)?;
-            let file = listing.get(path.as_ref())?;
-            Some(Hashes::open(&self.project_state.store).of(&listing, file).map(Hashes::text))
-        };
-        let key = [data.listing.clone(), path.to_owned()];
-        let sent = self.hashes.borrow_mut().entry(key).or_insert_with(listed).clone()?;
-        data.altered.get(path).unwrap_or(&sent).clone()
+        let mut sent = self.sent.borrow_mut();
+        let listing =
+            sent.entry(data.listing.clone()).or_insert_with(|| self.listing(data)).as_ref()?;
+        let file = listing.get(path.as_ref())?;
+        if let Some(hash) = data.altered.get(path) {
+            return hash.clone();
+        }
+        let mut hashes = self.hashes.borrow_mut();
+        let hashes = hashes.get_or_insert_with(|| Hashes::open(&self.project_state.store));
+        hashes.of(listing, file).map(Hashes::text)
     }
 
     fn listing(&self, fingerprint: &DataFingerprint) -> Option<Rc<DataListing>> {

@@ -1,5 +1,6 @@
 //! Tells from its calls what one statement of a program does.
 
+use super::scripts::is_among;
 use crate::authorship;
 use crate::provenance::file_uses::{WRITE_MARKERS, calls_reader};
 use crate::provenance::outline::Statement;
@@ -58,11 +59,10 @@ pub(super) enum Act {
 impl Act {
     pub fn of(statement: &Statement) -> Self {
         let (text, first_call) = (statement.text.as_str(), statement.called_names().next());
-        let is_listed = |list: &str, word: &str| list.split_whitespace().any(|it| it == word);
         let is_report = statement.has_any(&IDLE_MARKERS) && !statement.has_any(&["&&"]);
         let fetches = || {
             let text = text.replace("clone()", "");
-            authorship::words(&text).iter().any(|it| is_listed(FETCHING_WORDS, it))
+            authorship::words(&text).iter().any(|it| is_among(FETCHING_WORDS, it))
                 || statement.has_any(&FETCHING_MARKERS)
         };
         let saves = |call: &str| WRITE_MARKERS.iter().any(|it| *it != "write" && call.contains(it));
@@ -75,7 +75,7 @@ impl Act {
             (_, Some("exit" | "quit")) if text.ends_with("()") || text.ends_with("(0)") => {
                 Self::Exits
             }
-            (_, Some(call)) if is_report || is_listed(IDLE_CALLS, call) => Self::Idles,
+            (_, Some(call)) if is_report || is_among(IDLE_CALLS, call) => Self::Idles,
             (_, Some("exit" | "quit" | "stop" | "error" | "throw")) => Self::Fails,
             _ if statement.has_any(&DELETING_MARKERS) => Self::Deletes,
             _ if fetches() => Self::Fetches,
