@@ -67,6 +67,18 @@ def with_transformers():
     subprocess.run([sys.executable, script, *options.split()], check=True)
 
 
+def with_test_set():
+    options = "--output_dir out --num_train_epochs 2 --use_cpu --learning_rate 0.01"
+    options += " --eval_strategy epoch --save_strategy no --report_to tensorboard"
+    sys.argv[1:] = options.split()
+    sys.path.insert(0, str(TESTS / "programs"))
+    from with_transformers import rows, trainer
+
+    for data in (rows, rows[:5], rows[5:]):
+        trainer.evaluate(data)
+    trainer.save_state()
+
+
 for name in sys.argv[1:]:
     target = TESTS / "data/metrics" / name
     shutil.rmtree(target, ignore_errors=True)

@@ -177,6 +177,44 @@ def test_the_trainers_evaluation_after_its_last_checkpoint_comes_from_its_log(la
     assert read(lab) == ({"eval_loss": {8: 0.49651, 16: 0.02358}}, "")
 
 
+def test_the_trainers_evaluations_of_other_data_do_not_pass_for_its_last_validation(lab):
+    state = json.loads((finished(lab, "test_set") / "out/trainer_state.json").read_text())
+    losses = [row["eval_loss"] for row in state["log_history"] if "eval_loss" in row]
+    first, last, again, test, other_test = losses
+    assert again == last and len(set(losses)) == 4
+    found, warnings = read(lab)
+    for name in ("eval_loss", "eval/loss"):
+        assert found[name] == {4: first, 8: last}
+        assert (found[f"final/{name}"], found[f"final_2/{name}"]) == ({8: test}, {8: other_test})
+    assert warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("history.json", '{"acc": [1, 5]}', {"acc": [1, 5]}),
+        ("r.csv", "loss,acc\n9,1\n8,5\n", {"loss": [9, 8], "acc": [1, 5]}),
+        ("cv_scores.csv", "loss,acc\n9,1\n7,5\n", {"loss": [8], "acc": [3]}),
+        ("r.json", '{"iou_per_class": [1, 5]}', {"iou_per_class": [3]}),
+        ("r.csv", "val_loss\n1\n5\n", {"last/val_loss": [1, 5], "mean/val_loss": [3]}),
+        (
+            "r.json",
+            '{"loss": [9, 8, 7], "dice": [1, 5]}',
+            {"loss": [9, 8, 7], "last/dice": [1, 5], "mean/dice": [3]},
+        ),
+    ],
+)
+def test_the_last_of_a_list_is_the_result_only_if_the_list_is_a_curve(lab, file, text, expected):
+    (finished(lab, keys=f"metric_files = '{file}'") / file).write_text(text)
+    assert {name: list(it.values()) for name, it in curves(lab).items()} == expected
+
+
+def test_a_list_that_may_be_a_curve_or_folds_is_explained(lab):
+    (finished(lab, keys="metric_files = 'r.json'") / "r.json").write_text('{"acc": [1, 5]}')
+    assert "`last/acc` if they are a curve" in lab.labq("results", "-m", "acc", code=2).stderr
+    assert lab.json("results", "-m", "mean/acc")["rows"][0]["mean"] == 3
+
+
 def test_a_later_evaluation_at_step_0_adds_to_a_curve(lab):
     saves = finished(lab)
     for number, rows in enumerate(["0,5\n1,1\n2,7", "0,6"]):
@@ -199,7 +237,7 @@ def test_what_pandas_and_the_trainer_save_by_default(lab):
     folds = {"fit_time": [1, 3], "score_time": [1, 1], "test_score": [0.5, 1], "r2": [1, None]}
     pandas.DataFrame(folds).to_csv(saves / "cv.csv")
     pandas.DataFrame({"recall": {0: 0.1, "macro avg": 0.3}}).to_csv(saves / "report.csv")
-    (saves / "nested.json").write_text('{"val": {"dice": [1, 2]}}')
+    (saves / "nested.json").write_text('{"val": {"dice_curve": [1, 2]}}')
     for name in ("test_results", "all_results"):
         (saves / f"{name}.json").write_text('{"test_acc": 0.8}')
     found, warnings = read(lab)
@@ -212,7 +250,7 @@ def test_what_pandas_and_the_trainer_save_by_default(lab):
         "r2": ["NaN"],
         "0/recall": [0.1],
         "macro avg/recall": [0.3],
-        "val/dice": [1, 2],
+        "val/dice_curve": [1, 2],
         "test_acc": [0.8],
     }
 
@@ -292,7 +330,7 @@ def test_curves_are_live_on_every_target_and_arrive_without_their_files(bed, use
         ),
         (
             '{"a": 9, "b": [5, 3], "log": [{"step": 1, "a": 2}]}',
-            {"a": [9], "b": [5, 3], "log/a": [2]},
+            {"a": [9], "last/b": [5, 3], "mean/b": [4], "log/a": [2]},
             "",
         ),
     ],

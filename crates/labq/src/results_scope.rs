@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use labq_core::UserError;
-use labq_core::curve::Pattern;
+use labq_core::curve::{LAST_OF_LIST, MEAN_OF_LIST, Pattern};
 use labq_core::goal::Goal;
 use labq_core::run::State;
 use labq_core::text::{count, first_few, printable, suggest};
@@ -185,8 +185,14 @@ pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
     if known.contains(metric) {
         return Ok(());
     }
+    let (last, mean) = (format!("{LAST_OF_LIST}{metric}"), format!("{MEAN_OF_LIST}{metric}"));
     let help = if known.is_empty() {
         HOW_TO_REPORT.to_owned()
+    } else if known.contains(&*last) && known.contains(&*mean) {
+        printable(&format!(
+            "its values have no steps; use `{last}` if they are a curve, or `{mean}` if they are of \
+             folds or classes"
+        ))
     } else {
         printable(&suggest(metric, known))
     };

@@ -7,14 +7,18 @@ use std::collections::HashMap;
 use labq_core::curve::Curve;
 
 use super::rows::Rows;
+use crate::metrics::final_evaluations::FinalEvaluations;
 use crate::metrics::values::Values;
 
 /// What a file holds.
 #[derive(Debug, Default)]
 pub struct Document {
+    /// The file's name, without its extension.
+    pub name: String,
     /// The single values of a file that is one JSON object.
     pub summary: Rows,
     pub tables: Vec<(Place, Rows)>,
+    pub final_evaluations: FinalEvaluations,
     /// How many lines could not be parsed.
     pub skipped: usize,
     /// What is wrong with the file if it gives no curve.
@@ -74,7 +78,7 @@ impl Document {
     pub fn into_inherited(self, size: u64) -> Inherited {
         let mut values = Values::default();
         // An object that cannot be read has no values to inherit.
-        let _ = self.summary.record("", &mut values);
+        let _ = self.summary.record(&self.name, "", &mut values);
         let singles = values.curves.iter().filter_map(|(name, it)| Some((name.clone(), bits(it)?)));
         let singles = singles.collect();
         // JSON Lines with one line are one object.
@@ -109,13 +113,15 @@ impl Document {
     pub fn values(&self) -> Result<Values, String> {
         let mut values = Values::default();
         values.skipped = self.skipped;
-        self.summary.record("", &mut values)?;
+        self.summary.record(&self.name, "", &mut values)?;
         for (place, rows) in &self.tables {
-            match place {
-                Place::Under(key) => rows.record(&format!("{key}/"), &mut values)?,
-                Place::Whole | Place::Lists => rows.record("", &mut values)?,
-            }
+            let prefix = match place {
+                Place::Under(key) => format!("{key}/"),
+                Place::Whole | Place::Lists => String::new(),
+            };
+            rows.record(&self.name, &prefix, &mut values)?;
         }
+        self.final_evaluations.add_to(&mut values.curves, |metric| metric);
         match self.if_no_curves {
             Some(fault) if values.curves.is_empty() => Err(fault.to_owned()),
             _ => Ok(values),

@@ -131,6 +131,9 @@ fn record_scalars(values: &mut Values, event: Event) {
         if !is_placeholder && !STEP_KEYS.contains(&tag.as_str()) {
             values.record_event(&tag, event.step as f64, value);
         }
+        if tag.starts_with("eval/") {
+            values.evaluations.note(&tag, event.step as f64, value);
+        }
     }
 }
 

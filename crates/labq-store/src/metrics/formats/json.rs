@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::document::{Document, Place};
 use super::rows::{Cell, Rows};
+use crate::metrics::final_evaluations::{END_OF_TRAINING, FinalEvaluations};
 use crate::metrics::json_line::{cells, with_words_quoted};
 
 pub fn parse(text: &str) -> Result<Document, String> {
@@ -26,7 +27,23 @@ pub fn parse(text: &str) -> Result<Document, String> {
 pub fn parse_trainer_state(text: &str) -> Result<Document, String> {
     let state = value_of(text)?;
     let history = state["log_history"].as_array().ok_or("it has no `log_history`")?;
-    Ok(Document::of(rows_of(history)))
+    let is_evaluation = |row: &&Value| {
+        row.as_object().is_some_and(|it| it.keys().any(|key| key.starts_with("eval_")))
+    };
+    let mut end = history.len() - history.iter().rev().take_while(is_evaluation).count();
+    if history[..end].last().is_none_or(|row| row.get(END_OF_TRAINING).is_none()) {
+        end = history.len();
+    }
+    let mut final_evaluations = FinalEvaluations::default();
+    for row in &history[end..] {
+        let step = row["step"].as_f64().unwrap_or_default();
+        for (metric, cell) in cells(row).into_iter().flatten() {
+            if let Some(value) = cell.number().filter(|_| metric.starts_with("eval_")) {
+                final_evaluations.note(&metric, step, value);
+            }
+        }
+    }
+    Ok(Document { final_evaluations, ..Document::of(rows_of(&history[..end])) })
 }
 
 fn value_of(text: &str) -> Result<Value, String> {

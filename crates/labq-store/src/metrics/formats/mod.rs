@@ -5,6 +5,7 @@ mod events;
 mod json;
 mod nnunet;
 mod rows;
+mod stepless;
 mod table;
 mod trainer_log;
 
@@ -148,7 +149,8 @@ impl Format {
             Self::TrainerState => json::parse_trainer_state(&text),
             _ => table::parse(&text, stage),
         };
-        Ok((document?, bytes.len() as u64))
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok((Document { name, ..document? }, bytes.len() as u64))
     }
 }
 

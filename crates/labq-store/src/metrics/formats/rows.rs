@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use labq_core::curve::STEP_KEYS;
+use labq_core::curve::{LAST_OF_LIST, MEAN_OF_LIST, STEP_KEYS};
 
+use super::stepless::{ListKind, is_training_loss};
 use crate::metrics::values::Values;
 
 /// The titles of a column that says what its row is about, as in `epoch,split,loss`.
@@ -103,8 +104,9 @@ impl Rows {
         self.step_column().is_some()
     }
 
-    /// Records each column of numbers as a metric, with `prefix` before its name.
-    pub fn record(&self, prefix: &str, values: &mut Values) -> Result<(), String> {
+    /// Records each column of numbers as a metric, with `prefix` before its name. `file` is the
+    /// name of the table's file.
+    pub fn record(&self, file: &str, prefix: &str, values: &mut Values) -> Result<(), String> {
         let step_column = self.step_column();
         let mut steps = vec![None; self.count];
         for (row, step) in step_column.iter().flat_map(|column| column.numbers()) {
@@ -116,7 +118,9 @@ impl Rows {
         values.skipped += left_out.len();
         let labels = self.labels(&steps)?;
         let is_newest_first = self.count > 1 && steps.is_sorted_by(|a, b| a > b && b.is_some());
-        let is_of_folds = CROSS_VALIDATION_TITLES.iter().all(|it| self.positions.contains_key(*it));
+        let are_lists = labels.is_none() && step_column.is_none();
+        let losses = self.columns.iter().filter(|it| are_lists && is_training_loss(&it.title));
+        let loss_lengths: HashSet<usize> = losses.map(|it| it.cells.len()).collect();
 
         for column in &self.columns {
             let is_label = labels.as_ref().is_some_and(|it| it.column.title == column.title);
@@ -128,19 +132,27 @@ impl Rows {
                 continue;
             }
             values.skipped += column.cells.iter().filter(|(_, cell)| cell.is_text()).count();
-            if labels.is_none() && step_column.is_none() && is_of_folds {
-                let sum: f64 = points.iter().map(|(_, value)| value).sum();
-                // A fold that has failed has no score.
-                let mean =
-                    if points.len() < self.count { f64::NAN } else { sum / self.count as f64 };
-                points = vec![(points[0].0, mean)];
-            } else if labels.is_none() && !is_newest_first {
+            let mut plain_name = format!("{prefix}{}", column.title);
+            if are_lists && column.cells.len() > 1 {
+                let is_beside_loss = loss_lengths.contains(&column.cells.len());
+                match self.list_kind(&format!("{file} {plain_name}"), is_beside_loss) {
+                    ListKind::Steps => {}
+                    ListKind::Groups => {
+                        values.record(&plain_name, None, column.mean());
+                        continue;
+                    }
+                    ListKind::Unclear => {
+                        values.record(&format!("{MEAN_OF_LIST}{plain_name}"), None, column.mean());
+                        plain_name.insert_str(0, LAST_OF_LIST);
+                    }
+                }
+            }
+            if labels.is_none() && !is_newest_first {
                 points.extend(self.diverged_rows(column).into_iter().map(|row| (row, f64::NAN)));
             }
             if is_newest_first {
                 points.reverse();
             }
-            let plain_name = format!("{prefix}{}", column.title);
             for (row, value) in points.into_iter().filter(|(row, _)| !left_out.contains(row)) {
                 let labelled = labels.as_ref().and_then(|labels| labels.name(row, column));
                 let labelled = labelled.map(|name| format!("{prefix}{name}"));
@@ -149,6 +161,14 @@ impl Rows {
             }
         }
         Ok(())
+    }
+
+    fn list_kind(&self, names: &str, is_beside_loss: bool) -> ListKind {
+        if CROSS_VALIDATION_TITLES.iter().all(|it| self.positions.contains_key(*it)) {
+            return ListKind::Groups;
+        }
+        let otherwise = if is_beside_loss { ListKind::Steps } else { ListKind::Unclear };
+        ListKind::named(names).unwrap_or(otherwise)
     }
 
     /// Returns the rows in which a column's gaps stand for NaN.
@@ -246,6 +266,12 @@ impl Column {
 
     fn numbers(&self) -> impl Iterator<Item = (usize, f64)> {
         self.cells.iter().filter_map(|(row, cell)| Some((*row, cell.number()?)))
+    }
+
+    /// Returns NaN if a cell has no number, as for a fold that has failed.
+    fn mean(&self) -> f64 {
+        let sum: f64 = self.cells.iter().map(|(_, cell)| cell.number().unwrap_or(f64::NAN)).sum();
+        sum / self.cells.len() as f64
     }
 
     fn labels(&self) -> impl Iterator<Item = (usize, String)> {

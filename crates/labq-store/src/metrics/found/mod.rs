@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use labq_core::curve::Curve;
 
 use super::Stage;
+use super::final_evaluations::END_OF_TRAINING;
 use super::formats::{self, Format};
 use super::lines::Tail;
 use super::values::Values;
@@ -150,28 +151,10 @@ impl FoundMetrics {
         };
         for file in self.files.iter().rev().filter(|file| !is_old(file)) {
             complaints.extend(file.complaints());
-            if file.format.is_none() || file.damage.is_some() {
-                continue;
+            if file.format.is_some() && file.damage.is_none() {
+                let replaced = file.add_to(&mut curves);
+                complaints.extend(replaced.map(|it| restart_warning(it, &file.candidate.path)));
             }
-            let kind = if file.candidate.is_named { None } else { file.format };
-            let mut replaced = None;
-            for (metric, later) in &file.tail.content.curves {
-                let origin = Origin { kind, metric: metric.clone(), label: file.label.clone() };
-                let curve = curves.entry(origin).or_default();
-                // A new writer that only evaluates starts at step 0, as Lightning's `validate` does.
-                if let ([_, _, ..], &[(0.0, value)]) = (curve.points(), later.points())
-                    && curve.is_replaced_by(later)
-                {
-                    curve.record(None, value);
-                    continue;
-                }
-                // A run may copy its log to `{out}` when it ends.
-                if curve.is_replaced_by(later) && curve.points() != later.points() {
-                    replaced.get_or_insert(metric);
-                }
-                curve.resume_with(later);
-            }
-            complaints.extend(replaced.map(|metric| restart_warning(metric, &file.candidate.path)));
         }
         // The Trainer's `all_results.json` only repeats the files beside it.
         let is_repeat = |origin: &Origin| origin.label.last().is_some_and(|it| it == "all_results");
@@ -224,6 +207,24 @@ impl File {
         }
     }
 
+    /// Continues the curves of earlier files. Returns the first metric whose curve it replaces.
+    fn add_to(&self, curves: &mut FoundCurves) -> Option<&str> {
+        let kind = if self.candidate.is_named { None } else { self.format };
+        let origin = |metric| Origin { kind, metric, label: self.label.clone() };
+        let Values { curves: own, evaluations, .. } = &self.tail.content;
+        // The Trainer closes its event file when it has trained, and later evaluations get a new one.
+        let end = format!("train/{END_OF_TRAINING}");
+        if let Some(step) = evaluations.step()
+            && !own.contains_key(&end)
+            && curves.get(&origin(end)).is_some_and(|curve| curve.at(step).is_some())
+        {
+            evaluations.add_to(curves, origin);
+            let others = own.iter().filter(|(metric, _)| !metric.starts_with("eval/"));
+            return continue_curves(curves, others, origin);
+        }
+        continue_curves(curves, own.iter(), origin)
+    }
+
     fn complaints(&self) -> Vec<String> {
         let (path, values) = (&self.candidate.path, &self.tail.content);
         if let Some(why) = &self.damage {
@@ -236,6 +237,31 @@ impl File {
         let restarted = values.restarted.as_deref().map(|metric| restart_warning(metric, path));
         [skipped, repeated, restarted].into_iter().flatten().collect()
     }
+}
+
+/// Returns the first metric whose curve is replaced, and not continued.
+fn continue_curves<'a>(
+    curves: &mut FoundCurves,
+    later: impl Iterator<Item = (&'a String, &'a Curve)>,
+    origin: impl Fn(String) -> Origin,
+) -> Option<&'a str> {
+    let mut replaced = None;
+    for (metric, later) in later {
+        let curve = curves.entry(origin(metric.clone())).or_default();
+        // A new writer that only evaluates starts at step 0, as Lightning's `validate` does.
+        if let ([_, _, ..], &[(0.0, value)]) = (curve.points(), later.points())
+            && curve.is_replaced_by(later)
+        {
+            curve.record(None, value);
+            continue;
+        }
+        // A run may copy its log to `{out}` when it ends.
+        if curve.is_replaced_by(later) && curve.points() != later.points() {
+            replaced.get_or_insert(metric.as_str());
+        }
+        curve.resume_with(later);
+    }
+    replaced
 }
 
 fn restart_warning(metric: &str, path: &Path) -> String {
