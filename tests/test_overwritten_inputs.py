@@ -168,3 +168,13 @@ def test_runs_that_had_an_input_altered_on_their_host_are_not_ranked(bed, kind):
         f"{job}.{n}.0": job == "doubles" for job in ("rewrites", "doubles") for n in "12"
     }
     assert (alice.root / "data/scale").read_text() == "1\n"
+
+
+def test_an_altered_input_is_found_among_thousands_on_a_host(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.write(".gitignore", "data/")
+    alice.write("data/z.txt", "1")
+    alice.call("sh", "-c", "cd data; for n in $(seq 2500); do echo 1 > $n.txt; done")
+    alice.labq("run", "--on", "lab", "--", "cat data/*.txt; echo 2 > data/z.txt")
+    assert [run["stale"] for run in alice.runs().values()] == ["data"]

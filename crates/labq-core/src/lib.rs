@@ -47,6 +47,7 @@ mod samples;
 pub mod search;
 pub mod select;
 pub mod shared;
+pub mod shared_reads;
 pub mod shell;
 pub mod slurm;
 pub mod submission;

@@ -50,6 +50,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
             fingerprints: Default::default(),
             begun_with: Default::default(),
             references: Default::default(),
+            shared_reads: Vec::new(),
             is_typed: false,
         }
     };

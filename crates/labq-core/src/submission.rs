@@ -21,6 +21,7 @@ use crate::remote::{FolderIdentity, HostSetup, Remote, Role, TargetKind};
 use crate::revision::Amendments;
 use crate::run::{LedgerRef, RunId};
 use crate::shared::Shared;
+use crate::shared_reads::SharedRead;
 use crate::slurm::ClusterPlan;
 use crate::value::Params;
 
@@ -129,6 +130,8 @@ pub struct SubmittedJob {
     /// What its command and the code take from outside the project.
     #[serde(default, skip_serializing_if = "References::is_empty")]
     pub references: References,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_reads: Vec<SharedRead>,
     /// Whether it was typed as a command line, and so has no table in `labq.toml`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_typed: bool,

@@ -267,12 +267,17 @@ impl GpuUse {
 
 impl Location {
     pub fn is_on_network(&self) -> bool {
-        let kinds = [
-            "nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "fuse.", "9p", "panfs",
-            "weka", "afs",
-        ];
-        kinds.iter().any(|kind| self.file_system.starts_with(kind))
+        is_network_file_system(&self.file_system)
     }
+}
+
+/// Whether a kind of file system, as `mount` names it, is one that machines share.
+pub fn is_network_file_system(kind: &str) -> bool {
+    let kinds = [
+        "nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "fuse.", "9p", "panfs", "weka",
+        "afs",
+    ];
+    kinds.iter().any(|known| kind.starts_with(known))
 }
 
 impl Throughput {

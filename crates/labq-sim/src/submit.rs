@@ -208,6 +208,7 @@ fn plan_jobs(
             fingerprints: Default::default(),
             begun_with: Default::default(),
             references: Default::default(),
+            shared_reads: Vec::new(),
             is_typed: false,
         });
     }

@@ -33,6 +33,7 @@ pub mod project_state;
 pub mod publish;
 pub mod receipts;
 pub mod resume_dir;
+pub mod rivals;
 mod scan;
 pub mod search_log;
 pub mod snapshot;

@@ -8,7 +8,7 @@ use super::file_uses::{FileUses, WRITE_MARKERS, identifiers, statements};
 use super::mentions::{is_separator, needs_quotes};
 use super::outline::Outline;
 use super::references::reads_variable_by_value;
-use super::{Alterations, Mentions, PathUse, References, Reused, has_extension, path_uses};
+use super::{Alterations, Mentions, PathUse, Reads, References, Reused, has_extension, path_uses};
 
 /// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
@@ -113,6 +113,14 @@ impl JobText {
     pub fn alterations(&self) -> &Alterations {
         self.alterations
             .get_or_init(|| path_uses::alterations(&self.outline(), &self.unquoted_texts()))
+    }
+
+    pub fn reads(&self) -> Reads {
+        path_uses::reads(&self.outline(), &self.unquoted_texts())
+    }
+
+    pub fn command(&self) -> &str {
+        &self.command
     }
 
     /// Returns the use that best shows the job to make a file only if it is missing. `inside` is the

@@ -38,7 +38,7 @@ pub use file_kinds::{
 pub use file_uses::FileUses;
 pub use job_text::{Frequency, JobText, plain_data_set_name};
 pub use mentions::{Mentions, is_document};
-pub use path_uses::{Alterations, PathUse, Reused, Role};
+pub use path_uses::{Alterations, PathUse, Reads, Reused, Role, is_named_work};
 pub use references::References;
 pub use series::Series;
 
@@ -190,6 +190,9 @@ pub struct Fingerprints {
     /// What a run read outside the project. A submission has none, since only its runs see that.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub external: ExternalInputs,
+    /// The shared files of which a run may have read another run's content.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub raced: BTreeSet<String>,
     /// What a run was begun with, if it was resumed with something else.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub begun_with: Option<Beginning>,

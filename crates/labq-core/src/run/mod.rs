@@ -4,6 +4,7 @@ mod failures;
 mod names;
 mod progress;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
@@ -158,6 +159,9 @@ pub struct Exit {
     /// What the attempt read outside the project.
     #[serde(default, skip_serializing_if = "ExternalInputs::is_empty")]
     pub external: ExternalInputs,
+    /// The shared files of which the attempt may have read another run's content.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub raced: BTreeSet<String>,
 }
 
 impl Exit {
@@ -170,6 +174,7 @@ impl Exit {
         warning: None,
         other_data: DataFingerprints::new(),
         external: ExternalInputs::new(),
+        raced: BTreeSet::new(),
     };
 
     /// Creates an exit that has a cause and no exit code.
@@ -181,6 +186,12 @@ impl Exit {
     pub fn shared(&self) -> Arc<Self> {
         static SUCCESS: LazyLock<Arc<Exit>> = LazyLock::new(|| Arc::new(Exit::SUCCESS));
         if *self == **SUCCESS { Arc::clone(&SUCCESS) } else { Arc::new(self.clone()) }
+    }
+
+    /// Puts a warning before any that it has.
+    pub fn warn(&mut self, warning: String) {
+        let others = self.warning.take().map(|it| format!("; {it}")).unwrap_or_default();
+        self.warning = Some(warning + &others);
     }
 
     pub fn is_success(&self) -> bool {

@@ -15,6 +15,7 @@ use labq_core::moved::Move;
 use labq_core::provenance::{Beginning, Fingerprints, References};
 use labq_core::remote::HostSetup;
 use labq_core::run::{Exit, ExitKind};
+use labq_core::shared_reads::SharedRead;
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_store::attempt::{AttemptName, Record, RunFolder};
 use labq_store::ledger::{self, RunList};
@@ -106,7 +107,7 @@ impl HostSubmission {
     pub fn attempt(&self, index: u32, attempt: u32) -> Result<Attempt<'_>> {
         let run = self.runs.get(index)?;
         let no_job = || Error::damaged(&self.store.state(), format!("{} has no job", run.id));
-        let SubmittedJob { job, fingerprints, references, begun_with, .. } =
+        let SubmittedJob { job, fingerprints, references, shared_reads, begun_with, .. } =
             self.submission.submitted_job_of(index).ok_or_else(no_job)?;
         let name = AttemptName { id: run.id.clone(), submission: self.number, attempt };
         Ok(Attempt {
@@ -114,6 +115,7 @@ impl HostSubmission {
             job,
             fingerprints,
             references,
+            shared_reads,
             begun_with: begun_with.get(&index),
             known_success: None,
             searcher: None,
@@ -132,6 +134,7 @@ pub struct Attempt<'a> {
     pub job: &'a Job,
     pub fingerprints: &'a Fingerprints,
     pub references: &'a References,
+    pub shared_reads: &'a [SharedRead],
     /// What the run was begun with, if it is resumed with something else.
     pub begun_with: Option<&'a Beginning>,
     /// The exit, if this process has seen the attempt succeed. It spares reading the record.

@@ -23,6 +23,7 @@ mod own_programs;
 mod possible_caches;
 mod preload;
 mod programs;
+mod race_watch;
 mod run_resources;
 mod runner;
 mod sampler;

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 
 use labq_core::gpu::Gpu;
 use labq_core::job::Job;
+use labq_engine::attempt::Attempt;
 use labq_engine::messages::SlurmShare;
 
 /// What an attempt is given to run on.
@@ -17,6 +18,12 @@ pub struct RunResources {
 }
 
 impl RunResources {
+    /// Returns the name of the machine that they are on.
+    pub fn host<'a>(&'a self, attempt: &Attempt<'a>) -> &'a str {
+        let owner = &attempt.host_submission.submission.owner;
+        self.slurm_share.as_ref().map_or(&owner.host, |share| &share.node)
+    }
+
     /// Gives a run all the cores that Slurm has granted it, if its job takes whole nodes with
     /// `--exclusive` and names no `cpus`. Only the node knows how many those are.
     pub fn with_exclusive_cores(mut self, job: &Job) -> Self {

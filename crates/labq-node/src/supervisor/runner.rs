@@ -22,6 +22,7 @@ use super::execution::Execution;
 use super::job_context::JobContext;
 use super::metric_watch::MetricWatcher;
 use super::monitor::ProcessOutcome;
+use super::race_watch::{self, RaceWatch};
 use super::run_resources::RunResources;
 use super::sampler::Sampler;
 use super::work_dirs::WorkDirs;
@@ -175,6 +176,7 @@ impl AttemptRunner {
         let port = Port::renew(self.port.take())?;
         let port = self.port.insert(port).number;
         let output = inbox.open_log(&log)?;
+        let race_watch = RaceWatch::start(attempt, job_context, resources.host(attempt));
         let watching = self.metric_watcher.watch(attempt, &folders, inbox);
         let mut execution = Execution {
             sampler: Sampler::new(attempt, &resources, &job_context.resolved_data.locations, tag),
@@ -223,8 +225,15 @@ impl AttemptRunner {
         self.earlier = earlier.and_then(|earlier| earlier.collect_after_run(attempt, &mut exit));
         if let Some(loss) = data_watch.rescue_inputs().map_err(crate::log).unwrap_or_default() {
             inbox.note(&loss);
-            exit.warning =
-                Some(exit.warning.map_or(loss.clone(), |other| format!("{loss}; {other}")));
+            exit.warn(loss);
+        }
+        let raced = race_watch.and_then(|watch| watch.finish().map_err(crate::log).ok());
+        if let Some(raced) = raced.filter(|files| !files.is_empty() && exit.is_success()) {
+            let warning = race_watch::warning(&raced);
+            inbox.note(&warning);
+            exit.warn(warning);
+            record.fingerprints.raced.clone_from(&raced);
+            exit.raced = raced;
         }
         match data_watch.after_run() {
             Ok(other_data) => exit.other_data = other_data,

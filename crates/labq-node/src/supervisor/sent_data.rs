@@ -3,8 +3,9 @@
 //! The next push brings back the user's files. So runs that had the altered ones must not be pooled
 //! with those that come later.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints, DataKind};
 use labq_engine::attempt::Attempt;
@@ -14,20 +15,23 @@ use labq_store::{Result, Store};
 
 use super::programs::Programs;
 
-/// The most files of one source that are looked at after each run.
-const MOST_FILES: usize = 2_000;
-/// Up to this many are looked at after every run, however short it was.
+/// For so long, the files are looked at after a supervisor's first run.
+const FIRST_ALLOWANCE: Duration = Duration::from_secs(1);
+/// Later they are looked at for this part of the time, so that short runs do not each wait.
+const SHARE_OF_TIME: u32 = 20;
+/// This many are looked at after every run, however short it was.
 const FEW_FILES: usize = 100;
-/// Otherwise a finding is kept for this many times as long as it took.
-const KEPT_FACTOR: u32 = 20;
 
 /// The sent files that one job may read, with what was last found of them.
 #[derive(Debug)]
 pub struct SentData {
     local_dir: Store,
     sources: Vec<Source>,
+    /// Each file with the position of its source. The one that is to be looked at next comes first.
+    files: VecDeque<(usize, SentFile)>,
     altered: DataFingerprints,
-    kept_until: Instant,
+    allowance: Duration,
+    looked_at: Instant,
 }
 
 #[derive(Debug)]
@@ -35,13 +39,12 @@ struct Source {
     name: String,
     fingerprint: DataFingerprint,
     folder: PathBuf,
-    files: Vec<SentFile>,
 }
 
 impl SentData {
     pub fn new(attempt: &Attempt<'_>, programs: &Programs) -> Result<Self> {
         let host = attempt.host_submission;
-        let mut sources = Vec::new();
+        let (mut sources, mut files) = (Vec::new(), VecDeque::new());
         for (name, fingerprint) in &attempt.fingerprints.data {
             let Some(host_setup) = &host.host_setup else { break };
             let set = name.strip_prefix("{data.").and_then(|it| it.strip_suffix('}'));
@@ -58,42 +61,40 @@ impl SentData {
                 !is_in_other_set && programs.text().may_depend_on(inside, path)
             };
             let sent = receipts::sent_files(&folder)?.into_iter();
-            let files = sent.filter(is_wanted).take(MOST_FILES).collect();
-            sources.push(Source {
-                name: name.clone(),
-                fingerprint: fingerprint.clone(),
-                folder,
-                files,
-            });
+            files.extend(sent.filter(is_wanted).map(|file| (sources.len(), file)));
+            sources.push(Source { name: name.clone(), fingerprint: fingerprint.clone(), folder });
         }
         Ok(Self {
             local_dir: host.local_dir.clone(),
             sources,
+            files,
             altered: DataFingerprints::new(),
-            kept_until: Instant::now(),
+            allowance: FIRST_ALLOWANCE,
+            looked_at: Instant::now(),
         })
     }
 
     /// Returns the fingerprints of the sources that are no longer as they were sent.
     pub fn altered(&mut self) -> DataFingerprints {
-        let began = Instant::now();
-        if self.kept_until <= began || self.sources.iter().all(|it| it.files.len() <= FEW_FILES) {
-            self.altered = self.compare();
-            self.kept_until = Instant::now() + began.elapsed() * KEPT_FACTOR;
-        }
-        self.altered.clone()
-    }
-
-    fn compare(&self) -> DataFingerprints {
-        let (mut all, mut hashes) = (DataFingerprints::new(), None);
-        for Source { name, fingerprint, folder, files } in &self.sources {
-            for SentFile { path, .. } in files.iter().filter(|file| !file.is_as_sent()) {
+        self.allowance += self.looked_at.elapsed() / SHARE_OF_TIME;
+        let (began, mut hashes, mut seen) = (Instant::now(), None, 0);
+        for (position, file) in &self.files {
+            if seen >= FEW_FILES && began.elapsed() > self.allowance {
+                break;
+            }
+            seen += 1;
+            if !file.is_as_sent() {
+                let Source { name, fingerprint, folder } = &self.sources[*position];
                 let hashes = hashes.get_or_insert_with(|| Hashes::open(&self.local_dir));
-                let inside = path.strip_prefix(folder).unwrap_or(path).to_string_lossy();
-                let source = all.entry(name.clone()).or_insert_with(|| fingerprint.clone());
-                source.altered.insert(inside.into_owned(), hashes.of_path(path).map(Hashes::text));
+                let inside = file.path.strip_prefix(folder).unwrap_or(&file.path).to_string_lossy();
+                let source =
+                    self.altered.entry(name.clone()).or_insert_with(|| fingerprint.clone());
+                source.altered.insert(inside.into(), hashes.of_path(&file.path).map(Hashes::text));
             }
         }
-        all
+        self.files.rotate_left(seen);
+        self.allowance = self.allowance.saturating_sub(began.elapsed());
+        self.looked_at = Instant::now();
+        self.altered.clone()
     }
 }

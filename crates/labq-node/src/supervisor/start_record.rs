@@ -117,7 +117,7 @@ impl Execution<'_> {
                 ..self.attempt.fingerprints.clone()
             },
             target: submission.owner.target.clone(),
-            host: slurm_share.as_ref().map_or(&submission.owner.host, |share| &share.node).clone(),
+            host: self.resources.host(self.attempt).to_owned(),
             slurm_job: slurm_share.as_ref().map(|share| share.slurm_job.clone()),
             user: submission.user.clone(),
             cores: cores.to_vec(),

@@ -80,6 +80,14 @@ pub struct DataFile {
     pub stamp: Stamp,
 }
 
+impl DataFile {
+    /// Returns the state of a file that is in no listing, or `None` if there is no file.
+    pub fn at(path: PathBuf) -> Option<Self> {
+        let found = path.metadata().ok().filter(Metadata::is_file)?;
+        Some(Self { path, size: found.len(), stamp: Stamp::of(&found) })
+    }
+}
+
 /// The files of a data source at one time.
 #[derive(Debug, Clone, PartialEq)]
 pub struct DataListing {

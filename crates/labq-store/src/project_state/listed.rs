@@ -166,6 +166,7 @@ impl HostNames {
 struct Variant<'a> {
     other_data: Option<&'a DataFingerprints>,
     external: Option<&'a ExternalInputs>,
+    raced: Option<&'a BTreeSet<String>>,
     begun_with: Option<&'a Beginning>,
 }
 
@@ -174,6 +175,7 @@ impl<'a> Variant<'a> {
         Self {
             other_data: exit.map(|exit| &exit.other_data).filter(|data| !data.is_empty()),
             external: exit.map(|exit| &exit.external).filter(|inputs| !inputs.is_empty()),
+            raced: exit.map(|exit| &exit.raced).filter(|files| !files.is_empty()),
             begun_with: submitted.begun_with.get(&index),
         }
     }
@@ -188,6 +190,7 @@ impl<'a> Variant<'a> {
         let fingerprints = &mut provenance.fingerprints;
         fingerprints.data.extend(self.other_data.cloned().unwrap_or_default());
         fingerprints.external = self.external.cloned().unwrap_or_default();
+        fingerprints.raced = self.raced.cloned().unwrap_or_default();
         fingerprints.begun_with = self.begun_with.cloned();
         Arc::new(provenance)
     }

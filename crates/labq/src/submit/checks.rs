@@ -1,6 +1,6 @@
 //! Makes a request's plan, and checks that its runs could work.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use labq_core::run::RunId;
@@ -73,13 +73,13 @@ impl SubmitRequest<'_> {
     }
 
     /// Refuses jobs that would go wrong with the files that they use, and returns those files that
-    /// must go to the trash first.
+    /// must go to the trash first. Each job in the submission gets the paths that its runs must watch.
     pub(super) fn check_files(
         &self,
         project_state: &ProjectState,
         current: &CurrentInputs<'_>,
         starting: &Starting<'_>,
-        submission: &Submission,
+        submission: &mut Submission,
         runs: &[&PlannedRun],
     ) -> Result<Clearing> {
         let (workspace, store) = (self.workspace, &self.workspace.store);
@@ -103,6 +103,14 @@ impl SubmitRequest<'_> {
         };
         if checks_paths {
             remade_data::check(store, submission, &codes, &clearing)?;
+        }
+        let mut watched = HashMap::new();
+        for code in codes.iter().filter(|_| !self.skips_path_checks) {
+            watched
+                .insert(code.submitted.job.name.clone(), paths::to_watch(store, submission, code)?);
+        }
+        for submitted in submission.jobs.iter_mut() {
+            submitted.shared_reads = watched.remove(&submitted.job.name).unwrap_or_default();
         }
         Ok(clearing)
     }

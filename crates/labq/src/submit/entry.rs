@@ -89,6 +89,7 @@ impl SubmitRequest<'_> {
                 skipped: plan.skipped(project_state.inventory.jobs.get(&job.name)),
                 begun_with,
                 references,
+                shared_reads: Vec::new(),
                 runs,
                 fingerprints,
                 is_typed: described(self.source.project, &requested.sweep.job.name).is_none(),

@@ -187,12 +187,12 @@ impl SubmitRequest<'_> {
             let code = resuming.choose_code(code, self.wishes, submit_plan.runs().count())?;
             let jobs =
                 self.submitted_jobs(&project_state, &submit_plan, &resuming, &current, &code)?;
-            let (submission, data_locks) =
+            let (mut submission, data_locks) =
                 self.prepare_submission(&project_state, &submit_plan, jobs, code, capacity)?;
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let starting = resuming.fresh_starts(&submit_plan, self.wishes);
             let clearing =
-                self.check_files(&project_state, &current, &starting, &submission, &runs)?;
+                self.check_files(&project_state, &current, &starting, &mut submission, &runs)?;
             let draft = client.draft(&project_state, &submission, &runs)?;
             for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;

@@ -9,6 +9,7 @@ mod libraries;
 mod parameters;
 mod path_values;
 mod programs;
+mod reads;
 mod reused;
 mod scripts;
 mod settings;
@@ -23,6 +24,7 @@ use super::outline::Outline;
 pub use alterations::{Alterations, Evidence};
 use path_values::PathValues;
 use programs::Programs;
+pub use reads::{Reads, is_named_work};
 pub use reused::Reused;
 use settings::Settings;
 
@@ -101,6 +103,11 @@ pub(super) fn find(outline: &Outline, texts: &[&str]) -> Vec<PathUse> {
 /// Takes the same arguments as [`find`].
 pub(super) fn alterations(outline: &Outline, texts: &[&str]) -> Alterations {
     Alterations::find(&PathValues::new(outline, &Settings::read(texts)), texts)
+}
+
+/// Takes the same arguments as [`find`].
+pub(super) fn reads(outline: &Outline, texts: &[&str]) -> Reads {
+    Reads::find(&PathValues::new(outline, &Settings::read(texts)), texts)
 }
 
 #[cfg(test)]

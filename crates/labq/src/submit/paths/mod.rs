@@ -3,9 +3,11 @@
 mod ignored_input;
 mod live_project;
 mod shared_file;
+mod shared_reads;
 
 use std::path::{Path, PathBuf};
 
+use labq_core::shared_reads::SharedRead;
 use labq_core::submission::Submission;
 use labq_core::text::printable;
 use labq_store::Store;
@@ -26,6 +28,16 @@ pub(super) fn check(store: &Store, submission: &Submission, code: &JobCode<'_>) 
         }
     }
     Ok(())
+}
+
+/// Returns the paths that each run of a job must watch for the writes of its neighbours.
+pub(super) fn to_watch(
+    store: &Store,
+    submission: &Submission,
+    code: &JobCode<'_>,
+) -> Result<Vec<SharedRead>> {
+    let job = JobInProject { root: store.root().canonicalize()?, submission, code };
+    Ok(shared_reads::find(&job, store))
 }
 
 /// What a job would do, and the next step.
