@@ -185,20 +185,34 @@ def test_the_trainers_evaluations_of_other_data_do_not_pass_for_its_last_validat
     found, warnings = read(lab)
     for name in ("eval_loss", "eval/loss"):
         assert found[name] == {4: first, 8: last}
-        assert (found[f"final/{name}"], found[f"final_2/{name}"]) == ({8: test}, {8: other_test})
+        finals = [found[f"{prefix}/{name}"] for prefix in ("final", "final_2", "final_3")]
+        assert finals == [{8: again}, {8: test}, {8: other_test}]
     assert warnings == ""
+
+
+@pytest.mark.parametrize(
+    ("first_step", "expected"),
+    [(0, {"eval_loss": {0: 9, 8: 5}}), (8, {"eval_loss": {8: 9}, "final/eval_loss": {8: 5}})],
+)
+def test_only_an_evaluation_of_the_untrained_model_is_continued(lab, first_step, expected):
+    history = [{"step": first_step, "eval_loss": 9}]
+    history += [{"step": 8, "train_runtime": 1}, {"step": 8, "eval_loss": 5}]
+    history += [{"step": 8, "trainset_loss": 2}]
+    (finished(lab) / "trainer_state.json").write_text(json.dumps({"log_history": history}))
+    assert curves(lab) == {"train_runtime": {8: 1}, "trainset_loss": {8: 2}, **expected}
 
 
 @pytest.mark.parametrize(
     ("file", "text", "expected"),
     [
         ("history.json", '{"acc": [1, 5]}', {"acc": [1, 5]}),
-        ("r.csv", "loss,acc\n9,1\n8,5\n", {"loss": [9, 8], "acc": [1, 5]}),
-        ("cv_scores.csv", "loss,acc\n9,1\n7,5\n", {"loss": [8], "acc": [3]}),
-        ("r.json", '{"iou_per_class": [1, 5]}', {"iou_per_class": [3]}),
-        ("r.csv", "val_loss\n1\n5\n", {"last/val_loss": [1, 5], "mean/val_loss": [3]}),
+        ("train_log.csv", "loss,acc\n9,1\n8,5\n", {"loss": [9, 8], "acc": [1, 5]}),
+        ("kfold.csv", "loss,acc\n9,1\n7,5\n", {"mean/loss": [8], "mean/acc": [3]}),
+        ("r.json", '{"iou_per_class": [1, 5]}', {"mean/iou_per_class": [3]}),
+        ("r.json", '{"folds": [{"acc": 1}, {"acc": 5}]}', {"mean/folds/acc": [3]}),
+        ("r.json", '{"log_loss": [1, 5]}', {"last/log_loss": [1, 5], "mean/log_loss": [3]}),
         (
-            "r.json",
+            "log.json",
             '{"loss": [9, 8, 7], "dice": [1, 5]}',
             {"loss": [9, 8, 7], "last/dice": [1, 5], "mean/dice": [3]},
         ),
@@ -212,6 +226,7 @@ def test_the_last_of_a_list_is_the_result_only_if_the_list_is_a_curve(lab, file,
 def test_a_list_that_may_be_a_curve_or_folds_is_explained(lab):
     (finished(lab, keys="metric_files = 'r.json'") / "r.json").write_text('{"acc": [1, 5]}')
     assert "`last/acc` if they are a curve" in lab.labq("results", "-m", "acc", code=2).stderr
+    assert "`last/acc` if they are a curve" in lab.labq("results").stderr
     assert lab.json("results", "-m", "mean/acc")["rows"][0]["mean"] == 3
 
 
@@ -319,7 +334,7 @@ def test_curves_are_live_on_every_target_and_arrive_without_their_files(bed, use
         ("epoch,loss\n2,7\n1,8\n0,9\n", {"loss": [9, 8, 7]}, ""),
         ("epoch,loss\n0,9\n1,1\n2,\n", {"loss": [9, 1, "NaN"]}, ""),
         ("step,loss,test\n0,9,\n1,1,\n2,,5\n", {"loss": [9, 1], "test": [5]}, ""),
-        ("fold,acc\n0,9\n1,1\n", {"fold_0/acc": [9], "fold_1/acc": [1]}, ""),
+        ("fold,acc\n0,9\n1,1\n", {"acc": [5], "fold_0/acc": [9], "fold_1/acc": [1]}, ""),
         ("step,tag,value\n0,a,9\n1,b,1\n", {"a": [9], "b": [1]}, ""),
         (",0\nacc,9\n", {"acc": [9]}, ""),
         ("model,acc\nbig,9\n", {"acc": [9]}, ""),
@@ -361,13 +376,14 @@ def test_a_resumed_run_has_what_its_files_say_in_the_end(lab):
         retries = 2
     """)
     lab.labq("run")
-    assert read(lab) == ({"loss": {1: 1, 2: 2, 3: 3}, "acc": {1: -3}}, "")
+    of_list = {"last/loss": {1: 1, 2: 2, 3: 3}, "mean/loss": {1: 2}}
+    assert read(lab) == ({**of_list, "acc": {1: -3}}, "")
 
 
 def test_at_does_not_match_steps_that_labq_has_made_up(lab):
     saves = finished(lab, keys="metric_files = '*.json'")
     lab.write(saves / "log.csv", "epoch,val_loss\n0,3\n1,1\n2,2\n")
-    lab.write(saves / "r.json", '{"acc": [4, 5, 6], "own_loss": [3, 2, 1]}')
+    lab.write(saves / "history.json", '{"acc": [4, 5, 6], "own_loss": [3, 2, 1]}')
     picked = [lab.json("results", "-m", "acc", "--at", at) for at in ("val_loss", "own_loss")]
     assert [it["rows"][0]["mean"] for it in picked] == [None, 6]
 

@@ -12,9 +12,10 @@ use crate::goal::Goal;
 /// The names under which a line may give its step. The first that it has counts.
 pub const STEP_KEYS: [&str; 4] = ["step", "global_step", "iteration", "epoch"];
 
-/// The starts of the names of the two metrics of a list that may be a curve or the scores of folds.
-pub const LAST_OF_LIST: &str = "last/";
-pub const MEAN_OF_LIST: &str = "mean/";
+/// How the name of a curve begins, if its values may also be the scores of folds.
+pub const LAST_PREFIX: &str = "last/";
+/// How the name of the mean of such values begins.
+pub const MEAN_PREFIX: &str = "mean/";
 
 /// The curves of one run, by metric.
 pub type Curves = BTreeMap<String, Curve>;

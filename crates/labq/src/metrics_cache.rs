@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use labq_core::curve::{Curve, Curves, Pattern};
+use labq_core::curve::{Curve, Curves, MEAN_PREFIX, Pattern};
 use labq_core::goal::Goals;
 use labq_core::inventory::RunRef;
 use labq_core::job::{Sweep, TRIAL_PREFIX};
@@ -295,6 +295,10 @@ fn joined(earlier: &Curves, later: Curves) -> Curves {
         return later;
     }
     let mut all = earlier.clone();
+    // A list that had one value may have grown, and then goes by other names.
+    all.retain(|name, _| {
+        later.contains_key(name) || !later.contains_key(&format!("{MEAN_PREFIX}{name}"))
+    });
     for (name, curve) in later {
         all.entry(name).or_default().resume_with(&curve);
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use labq_core::UserError;
-use labq_core::curve::{LAST_OF_LIST, MEAN_OF_LIST, Pattern};
+use labq_core::curve::{LAST_PREFIX, MEAN_PREFIX, Pattern};
 use labq_core::goal::Goal;
 use labq_core::run::State;
 use labq_core::text::{count, first_few, printable, suggest};
@@ -179,20 +179,27 @@ pub fn needs_goal(option: &str, metrics: &[&str]) -> String {
     format!("{option} needs to know whether lower or higher is better for {names}")
 }
 
+/// Explains the metrics that stand for a list of numbers without steps.
+pub fn advice_on_list(known: &BTreeSet<&str>, list: &str) -> Option<String> {
+    let (last, mean) = (format!("{LAST_PREFIX}{list}"), format!("{MEAN_PREFIX}{list}"));
+    let advice = match (known.contains(&*last), known.contains(&*mean)) {
+        (true, true) => format!("`{last}` if they are a curve, or `{mean}` if they are of folds"),
+        (false, true) => format!("`{mean}` for their mean"),
+        (_, false) => return None,
+    };
+    Some(printable(&format!("the values of `{list}` have no steps; use {advice}")))
+}
+
 /// Refuses a metric that no run has.
 pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
     let known: BTreeSet<&str> = studies.iter().flat_map(Study::metrics).collect();
     if known.contains(metric) {
         return Ok(());
     }
-    let (last, mean) = (format!("{LAST_OF_LIST}{metric}"), format!("{MEAN_OF_LIST}{metric}"));
     let help = if known.is_empty() {
         HOW_TO_REPORT.to_owned()
-    } else if known.contains(&*last) && known.contains(&*mean) {
-        printable(&format!(
-            "its values have no steps; use `{last}` if they are a curve, or `{mean}` if they are of \
-             folds or classes"
-        ))
+    } else if let Some(advice) = advice_on_list(&known, metric) {
+        advice
     } else {
         printable(&suggest(metric, known))
     };

@@ -2,7 +2,7 @@
 //! the files that training libraries write.
 
 pub mod digest;
-mod final_evaluations;
+mod evaluations;
 mod formats;
 pub mod found;
 mod json_line;

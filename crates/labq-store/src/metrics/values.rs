@@ -6,7 +6,7 @@ use std::path::Path;
 use labq_core::curve::{Curve, Curves, Steps};
 use labq_core::text::count;
 
-use super::final_evaluations::FinalEvaluations;
+use super::evaluations::Evaluations;
 
 /// The curves in one file.
 #[derive(Debug, Default)]
@@ -24,8 +24,8 @@ pub struct Values {
     pub restarted: Option<String>,
     /// Whether rows that came with the code were left out, although the run's steps go on from them.
     pub may_lack_start: bool,
-    /// The Trainer's latest evaluations in an event file, which may have followed its training.
-    pub evaluations: FinalEvaluations,
+    /// The latest values under `eval/` in an event file, which may have followed a training.
+    pub evaluations: Evaluations,
     /// The values at step 0 that were added to the end of their curves, and may yet begin new ones.
     stepless: HashMap<String, f64>,
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use labq_core::curve::Curve;
 
 use super::rows::Rows;
-use crate::metrics::final_evaluations::FinalEvaluations;
+use crate::metrics::evaluations::Evaluations;
 use crate::metrics::values::Values;
 
 /// What a file holds.
@@ -18,7 +18,7 @@ pub struct Document {
     /// The single values of a file that is one JSON object.
     pub summary: Rows,
     pub tables: Vec<(Place, Rows)>,
-    pub final_evaluations: FinalEvaluations,
+    pub final_evaluations: Evaluations,
     /// How many lines could not be parsed.
     pub skipped: usize,
     /// What is wrong with the file if it gives no curve.
@@ -121,7 +121,7 @@ impl Document {
             };
             rows.record(&self.name, &prefix, &mut values)?;
         }
-        self.final_evaluations.add_to(&mut values.curves, |metric| metric);
+        self.final_evaluations.add_as_final(&mut values.curves, |metric| metric);
         match self.if_no_curves {
             Some(fault) if values.curves.is_empty() => Err(fault.to_owned()),
             _ => Ok(values),

@@ -5,7 +5,8 @@ use serde_json::{Map, Value};
 
 use super::document::{Document, Place};
 use super::rows::{Cell, Rows};
-use crate::metrics::final_evaluations::{END_OF_TRAINING, FinalEvaluations};
+use super::stepless::ListKind;
+use crate::metrics::evaluations::{END_OF_TRAINING, Evaluations};
 use crate::metrics::json_line::{cells, with_words_quoted};
 
 pub fn parse(text: &str) -> Result<Document, String> {
@@ -27,23 +28,20 @@ pub fn parse(text: &str) -> Result<Document, String> {
 pub fn parse_trainer_state(text: &str) -> Result<Document, String> {
     let state = value_of(text)?;
     let history = state["log_history"].as_array().ok_or("it has no `log_history`")?;
-    let is_evaluation = |row: &&Value| {
-        row.as_object().is_some_and(|it| it.keys().any(|key| key.starts_with("eval_")))
-    };
-    let mut end = history.len() - history.iter().rev().take_while(is_evaluation).count();
-    if history[..end].last().is_none_or(|row| row.get(END_OF_TRAINING).is_none()) {
-        end = history.len();
-    }
-    let mut final_evaluations = FinalEvaluations::default();
-    for row in &history[end..] {
-        let step = row["step"].as_f64().unwrap_or_default();
-        for (metric, cell) in cells(row).into_iter().flatten() {
-            if let Some(value) = cell.number().filter(|_| metric.starts_with("eval_")) {
-                final_evaluations.note(&metric, step, value);
+    let end = history.iter().rposition(|row| row.get(END_OF_TRAINING).is_some());
+    let (mut rows, mut final_evaluations) = (Rows::default(), Evaluations::default());
+    for (position, row) in history.iter().enumerate() {
+        let Some(mut cells) = cells(row) else { continue };
+        // Rows at later steps belong to a training that has gone on.
+        let is_final = end.is_some_and(|end| position > end && row["step"] == history[end]["step"]);
+        if is_final && let Some(step) = row["step"].as_f64() {
+            for (metric, cell) in cells.extract_if(.., |(metric, _)| metric.starts_with("eval_")) {
+                final_evaluations.note(&metric, step, cell.number().unwrap_or(f64::NAN));
             }
         }
+        rows.add(cells);
     }
-    Ok(Document { final_evaluations, ..Document::of(rows_of(&history[..end])) })
+    Ok(Document { final_evaluations, ..Document::of(rows) })
 }
 
 fn value_of(text: &str) -> Result<Value, String> {
@@ -80,15 +78,18 @@ fn data_frame(object: &Map<String, Value>) -> Option<Rows> {
     Some(side_by_side(object.iter().map(|(name, cells)| (name, column(cells).collect()))))
 }
 
-/// Makes a table of each list of objects that have steps, and one of each object's lists of numbers.
+/// Makes a table of each list of objects that are steps or folds, and one of each object's lists of numbers.
 fn lists_in(object: &Map<String, Value>) -> Document {
     let mut document = Document::default();
     for (name, value) in object {
         let rows = match value {
-            Value::Array(items) => Some(rows_of(items)).filter(Rows::has_steps),
-            Value::Object(inner) => Some(lists_of_numbers(inner)).filter(|it| !it.is_empty()),
+            Value::Array(items) => {
+                Some(rows_of(items)).filter(|it| it.has_steps() || ListKind::of_key(name).is_some())
+            }
+            Value::Object(inner) => Some(lists_of_numbers(inner)),
             _ => None,
         };
+        let rows = rows.filter(|it| !it.is_empty());
         document.tables.extend(rows.map(|rows| (Place::Under(name.clone()), rows)));
     }
     document.tables.push((Place::Lists, lists_of_numbers(object)));

@@ -1,11 +1,11 @@
 //! Turning rows of named cells, from CSV or JSON, into curves.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use labq_core::curve::{LAST_OF_LIST, MEAN_OF_LIST, STEP_KEYS};
+use labq_core::curve::{LAST_PREFIX, MEAN_PREFIX, STEP_KEYS};
 
-use super::stepless::{ListKind, is_training_loss};
+use super::stepless::ListKind;
 use crate::metrics::values::Values;
 
 /// The titles of a column that says what its row is about, as in `epoch,split,loss`.
@@ -13,6 +13,8 @@ const LABEL_TITLES: [&str; 14] = [
     "split", "phase", "mode", "set", "subset", "stage", "dataset", "task", "class", "label",
     "fold", "seed", "subject", "id",
 ];
+/// The titles of those of them whose rows repeat one measurement.
+const FOLD_TITLES: [&str; 2] = ["fold", "seed"];
 /// The titles of a column that names metrics, as in `step,tag,value`.
 const NAME_TITLES: [&str; 4] = ["name", "metric", "tag", "key"];
 /// The titles of a column that holds the values of the metrics that such a column names.
@@ -118,9 +120,7 @@ impl Rows {
         values.skipped += left_out.len();
         let labels = self.labels(&steps)?;
         let is_newest_first = self.count > 1 && steps.is_sorted_by(|a, b| a > b && b.is_some());
-        let are_lists = labels.is_none() && step_column.is_none();
-        let losses = self.columns.iter().filter(|it| are_lists && is_training_loss(&it.title));
-        let loss_lengths: HashSet<usize> = losses.map(|it| it.cells.len()).collect();
+        let lists = (labels.is_none() && step_column.is_none()).then(|| Lists::of(self, file));
 
         for column in &self.columns {
             let is_label = labels.as_ref().is_some_and(|it| it.column.title == column.title);
@@ -133,19 +133,9 @@ impl Rows {
             }
             values.skipped += column.cells.iter().filter(|(_, cell)| cell.is_text()).count();
             let mut plain_name = format!("{prefix}{}", column.title);
-            if are_lists && column.cells.len() > 1 {
-                let is_beside_loss = loss_lengths.contains(&column.cells.len());
-                match self.list_kind(&format!("{file} {plain_name}"), is_beside_loss) {
-                    ListKind::Steps => {}
-                    ListKind::Groups => {
-                        values.record(&plain_name, None, column.mean());
-                        continue;
-                    }
-                    ListKind::Unclear => {
-                        values.record(&format!("{MEAN_OF_LIST}{plain_name}"), None, column.mean());
-                        plain_name.insert_str(0, LAST_OF_LIST);
-                    }
-                }
+            if let Some(lists) = &lists {
+                let Some(name) = lists.record_mean(column, plain_name, values) else { continue };
+                plain_name = name;
             }
             if labels.is_none() && !is_newest_first {
                 points.extend(self.diverged_rows(column).into_iter().map(|row| (row, f64::NAN)));
@@ -159,16 +149,11 @@ impl Rows {
                 let name = labelled.as_ref().unwrap_or(&plain_name);
                 values.record_or_rewind(name, steps[row], value);
             }
+            if let Some(mean) = labels.as_ref().and_then(|labels| labels.mean_over_folds(column)) {
+                values.record(&plain_name, None, mean);
+            }
         }
         Ok(())
-    }
-
-    fn list_kind(&self, names: &str, is_beside_loss: bool) -> ListKind {
-        if CROSS_VALIDATION_TITLES.iter().all(|it| self.positions.contains_key(*it)) {
-            return ListKind::Groups;
-        }
-        let otherwise = if is_beside_loss { ListKind::Steps } else { ListKind::Unclear };
-        ListKind::named(names).unwrap_or(otherwise)
     }
 
     /// Returns the rows in which a column's gaps stand for NaN.
@@ -238,6 +223,44 @@ impl Rows {
     }
 }
 
+/// What is known of the columns of a table that has neither steps nor labels.
+struct Lists {
+    is_from_cross_validate: bool,
+    of_file: ListKind,
+    /// The lengths of the columns of losses. In a history, a list of another length may be of classes.
+    loss_lengths: HashSet<usize>,
+}
+
+impl Lists {
+    fn of(rows: &Rows, file: &str) -> Self {
+        let has = |title: &&str| rows.positions.contains_key(*title);
+        let losses = rows.columns.iter().filter(|it| it.is_loss());
+        Self {
+            is_from_cross_validate: CROSS_VALIDATION_TITLES.iter().all(has),
+            of_file: ListKind::of_file(file),
+            loss_lengths: losses.map(|it| it.cells.len()).collect(),
+        }
+    }
+
+    /// Records a column's mean, unless it is surely a curve. Returns the name of its curve, if it
+    /// may be one.
+    fn record_mean(&self, column: &Column, name: String, values: &mut Values) -> Option<String> {
+        let length = column.cells.len();
+        if self.is_from_cross_validate {
+            values.record(&name, None, column.mean());
+            return None;
+        }
+        let is_odd = !self.loss_lengths.is_empty() && !self.loss_lengths.contains(&length);
+        let otherwise = if is_odd { ListKind::Unclear } else { self.of_file };
+        let kind = ListKind::of_key(&name).unwrap_or(otherwise);
+        if length == 1 || kind == ListKind::Steps {
+            return Some(name);
+        }
+        values.record(&format!("{MEAN_PREFIX}{name}"), None, column.mean());
+        (kind == ListKind::Unclear).then(|| format!("{LAST_PREFIX}{name}"))
+    }
+}
+
 /// The column that tells rows apart, and what it says of each.
 struct Labels<'a> {
     column: &'a Column,
@@ -251,6 +274,17 @@ impl Labels<'_> {
         let label = self.by_row.get(&row)?;
         let is_value = self.names_metrics && column.is_among(&VALUE_TITLES);
         Some(if is_value { label.clone() } else { format!("{label}/{}", column.title) })
+    }
+
+    /// Returns the mean of each fold's last value. A row such as `mean` or `std` is no fold.
+    fn mean_over_folds(&self, column: &Column) -> Option<f64> {
+        if !self.column.is_among(&FOLD_TITLES) {
+            return None;
+        }
+        let folds: HashMap<usize, f64> = self.column.numbers().collect();
+        let of_fold = |(row, value)| Some((folds.get(&row)?.to_bits(), value));
+        let last: BTreeMap<u64, f64> = column.numbers().filter_map(of_fold).collect();
+        (!last.is_empty()).then(|| last.values().sum::<f64>() / last.len() as f64)
     }
 }
 

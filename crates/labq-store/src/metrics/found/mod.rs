@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use labq_core::curve::Curve;
 
 use super::Stage;
-use super::final_evaluations::END_OF_TRAINING;
+use super::evaluations::END_OF_TRAINING;
 use super::formats::{self, Format};
 use super::lines::Tail;
 use super::values::Values;
@@ -218,7 +218,7 @@ impl File {
             && !own.contains_key(&end)
             && curves.get(&origin(end)).is_some_and(|curve| curve.at(step).is_some())
         {
-            evaluations.add_to(curves, origin);
+            evaluations.add_as_final(curves, origin);
             let others = own.iter().filter(|(metric, _)| !metric.starts_with("eval/"));
             return continue_curves(curves, others, origin);
         }
