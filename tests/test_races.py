@@ -7,8 +7,8 @@ from bed import on_slurm
 TOOL = """#!/bin/sh
 mkdir -p "$2"
 echo "{\\"acc\\": $1}" > "$2/score.txt"
-mkdir -p "$MEET"; touch "$MEET/$1"
-until [ "$(ls "$MEET" | wc -l)" -ge 2 ]; do sleep 0.05; done
+mkdir -p "$MARKS/met"; touch "$MARKS/met/$1"
+until [ "$(ls "$MARKS/met" | wc -l)" -ge 2 ]; do sleep 0.05; done
 """
 WRAPPER = """
 import os, shutil, subprocess, sys
@@ -31,7 +31,7 @@ def describe(user, command):
         command = '{command}'
         grid.k = [1, 2]
         time = "2m"
-        env.vars = {{ MEET = "data/met", OWN = "{{data.shared}}/a" }}
+        env.vars = {{ OWN = "{{data.shared}}/a" }}
     """)
 
 
@@ -47,6 +47,7 @@ def stale(user):
         "./tool.bin {k} {data.shared}; cp {data.shared}/score.txt $LABQ_METRICS",
         "./tool.bin {k} $WORK/a; echo $(cat $WORK/a/score.txt) > $LABQ_METRICS",
         "./tool.bin {k} $OWN; cat $OWN/score.txt > $LABQ_METRICS",
+        "./tool.bin {k} data/a; dd if=data/a/score.txt of=$LABQ_METRICS",
         "python3 wrapper.py {k}",
     ],
 )
@@ -57,9 +58,34 @@ def test_runs_that_have_raced_are_stale_and_have_no_winner(lab, command):
     assert stale(lab) == ["data", "data"]
     assert "No winner" in lab.labq("results").stdout
 
-    assert "several runs" not in lab.labq("run", "--rerun", "stale", "-j", "1", "--keep-data").stderr
+    for score in lab.folder.rglob("score.txt"):
+        score.unlink()
+    assert "several runs" not in lab.labq("run", "--rerun", "stale", "-j", "1").stderr
     assert not any(stale(lab))
     assert "Best: k=2, ahead of k=1 by 1" in lab.labq("results").stdout
+
+
+def test_no_later_job_builds_on_the_best_of_such_runs(lab):
+    describe(lab, USUAL)
+    jobs = (lab.root / "labq.toml").read_text()
+    lab.describe(jobs + "[jobs.b]\ncommand = 'true'\nfrom = { job = 'a', best = 1 }")
+    assert "only one configuration of a" in lab.labq("run", code=None).stderr
+    assert list(lab.runs()) == ["a.1.0", "a.2.0"]
+
+
+def test_a_trial_by_hand_does_not_hide_a_race(lab):
+    describe(lab, "./tool.bin {k} data/a; ./tool.bin 2 data/a; cat data/a/score.txt")
+    lab.write("data/a/score.txt", '{"acc": 2}\n')
+    assert "several runs" in lab.labq("run").stderr
+
+
+def test_two_jobs_race_too(lab):
+    describe(lab, USUAL)
+    job = (lab.root / "labq.toml").read_text()
+    other = job[job.index("[jobs.a]") :].replace("jobs.a", "jobs.b").replace("[1, 2]", "[2]")
+    lab.describe(job.replace("[1, 2]", "[1]") + other)
+    lab.labq("run")
+    assert stale(lab) == ["data", "data"]
 
 
 def test_the_user_can_accept_them(lab):
@@ -75,12 +101,16 @@ def test_the_user_can_accept_them(lab):
         "./tool.bin {k} data/k{k}; cat data/k{k}/score.txt",
         "./tool.bin {k} data/a; cat data/train.csv",
         "./tool.bin {k} data/cache; cat data/cache/score.txt",
-        "./tool.bin {k} data/a --download; cat data/a/score.txt",
+        "./tool.bin {k} {out}; tar -C data -xf all.tar; cat data/samples.txt",
+        "./tool.bin {k} {out}; echo 1 > data/out/k{k}.txt; cat data/out/*",
         "./tool.bin {k} {out}; touch data/train.csv; cat data/train.csv",
     ],
 )
 def test_files_that_runs_may_share_mark_nothing(lab, command):
     describe(lab, command)
+    lab.write("data/out/README", "")
+    lab.write("samples.txt", "1")
+    lab.call("tar", "-cf", "all.tar", "samples.txt")
     assert "several runs" not in lab.labq("run").stderr
     assert not any(stale(lab))
 

@@ -130,6 +130,7 @@ pub struct SubmittedJob {
     /// What its command and the code take from outside the project.
     #[serde(default, skip_serializing_if = "References::is_empty")]
     pub references: References,
+    /// The paths at which its runs watch for one another's writes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared_reads: Vec<SharedRead>,
     /// Whether it was typed as a command line, and so has no table in `labq.toml`.

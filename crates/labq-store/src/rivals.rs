@@ -1,4 +1,4 @@
-//! Tells whether other runs of a job were going beside one that has seen a shared file change.
+//! Tells whether other runs that read a shared file were going beside one that has seen it change.
 //!
 //! A rival is either still going, or it has seen that change too and has left a mark. Neither needs
 //! a clock or a lock.
@@ -13,44 +13,51 @@ use labq_core::run::{RunId, RunProgress, State};
 use crate::attempt::{self, Record, RunFolder};
 use crate::{Store, files, journal};
 
-/// The other runs of a job, on one host or on all.
+/// A file that each run writes anew when it ends, if it has seen a certain path change.
 #[derive(Debug)]
-pub struct Rivals {
-    store: Store,
-    submission: u32,
-    run: RunId,
-    host: Option<String>,
-    mark_before: Vec<u8>,
+pub struct Mark {
+    path: PathBuf,
+    content: Vec<u8>,
 }
 
-impl Rivals {
-    /// Call it before the run's program starts.
-    pub fn of(store: &Store, submission: u32, run: &RunId, host: Option<&str>) -> Self {
-        let (store, run, host) = (store.clone(), run.clone(), host.map(str::to_owned));
-        let mut rivals = Self { store, submission, run, host, mark_before: Vec::new() };
-        rivals.mark_before = rivals.mark();
-        rivals
+impl Mark {
+    /// Reads the mark with this key. Call it before the run's program starts.
+    pub fn read(store: &Store, key: &str) -> Self {
+        let path = store.state().join("rivals").join(labq_core::short_hash(key));
+        Self { content: fs::read(&path).unwrap_or_default(), path }
     }
 
-    /// Returns whether there have been any, and leaves a mark for those that are still going.
-    pub fn meet(&self) -> io::Result<bool> {
-        // A rival that ends just now leaves its mark before it records its end.
-        let has_any = self.is_any_going()? || self.mark() != self.mark_before;
-        let path = self.mark_path();
-        fs::create_dir_all(files::parent(&path))?;
-        files::real_fs().replace(&path, files::unique_token().as_bytes())?;
-        Ok(has_any)
+    pub fn has_changed(&self) -> bool {
+        fs::read(&self.path).unwrap_or_default() != self.content
     }
 
-    fn is_any_going(&self) -> io::Result<bool> {
-        let is_open = |record: Record| {
-            record.ended.is_none() && self.host.as_ref().is_none_or(|own| *own == record.host)
-        };
+    pub fn renew(&self) -> io::Result<()> {
+        fs::create_dir_all(files::parent(&self.path))?;
+        files::real_fs().replace(&self.path, files::unique_token().as_bytes())
+    }
+}
+
+/// The runs that read the same file as one run does.
+#[derive(Debug)]
+pub struct Rivals<'a> {
+    pub store: &'a Store,
+    pub submission: u32,
+    pub run: &'a RunId,
+    pub jobs: Vec<&'a str>,
+    /// The machine that has the file, or `None` if all machines share it.
+    pub host: Option<&'a str>,
+}
+
+impl Rivals<'_> {
+    pub fn is_any_going(&self) -> io::Result<bool> {
+        let is_open =
+            |record: Record| record.ended.is_none() && self.host.is_none_or(|it| it == record.host);
         for (name, path) in attempt::list(files::real_fs(), &self.store.attempts())? {
-            if name.id.job == self.run.job
-                && name.id != self.run
+            // An attempt that was killed with its Slurm job never records its end.
+            if self.jobs.contains(&&*name.id.job)
+                && name.id != *self.run
                 && RunFolder::on_disk(path).read_record().is_ok_and(is_open)
-                && (name.submission == self.submission || self.has_running(name.submission)?)
+                && (name.submission == self.submission || self.has_running_run(name.submission)?)
             {
                 return Ok(true);
             }
@@ -58,22 +65,11 @@ impl Rivals {
         Ok(false)
     }
 
-    /// An attempt that was killed with its Slurm job never records its end.
-    fn has_running(&self, submission: u32) -> io::Result<bool> {
-        let events = journal::Reader::new(&self.store, submission).read_new()?;
+    fn has_running_run(&self, submission: u32) -> io::Result<bool> {
         let mut runs: HashMap<u32, RunProgress> = HashMap::new();
-        for event in &events {
-            runs.entry(event.run).or_default().apply(event);
+        for event in journal::Reader::new(self.store, submission).read_new()? {
+            runs.entry(event.run).or_default().apply(&event);
         }
         Ok(runs.values().any(|run| run.state == State::Running))
-    }
-
-    fn mark(&self) -> Vec<u8> {
-        fs::read(self.mark_path()).unwrap_or_default()
-    }
-
-    fn mark_path(&self) -> PathBuf {
-        let name = labq_core::short_hash(format!("{} {:?}", self.run.job, self.host));
-        self.store.state().join("rivals").join(name)
     }
 }

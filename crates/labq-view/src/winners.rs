@@ -8,7 +8,7 @@ use labq_core::value::Params;
 
 use crate::samples::Sample;
 use crate::study::{Group, Study};
-use crate::summary::{Options, Reliability, Summary};
+use crate::summary::{Options, Reliability, Row, Summary};
 use crate::words::{is_among, words};
 
 /// The words that mark a metric as taken on the data that is meant for choosing.
@@ -62,6 +62,18 @@ impl Winners {
                     printable(metric)
                 ),
                 format!("see `labq results {}`", study.job),
+            ));
+        }
+        let has_results = |row: &&Row| row.reliability() != Reliability::Empty;
+        let (new, old): (Vec<&Row>, Vec<&Row>) =
+            summary.rows.iter().filter(has_results).partition(|row| Some(row.version) == newest);
+        if new.len() == 1 && !old.is_empty() {
+            return Err(UserError::new(
+                format!(
+                    "only one configuration of {} has results of its newest version",
+                    study.job
+                ),
+                format!("`labq results {}` says what differs, and what to do", study.job),
             ));
         }
         Ok(Self { metric: metric.to_owned(), goal, rows, seeds })

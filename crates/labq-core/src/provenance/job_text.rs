@@ -8,7 +8,7 @@ use super::file_uses::{FileUses, WRITE_MARKERS, identifiers, statements};
 use super::mentions::{is_separator, needs_quotes};
 use super::outline::Outline;
 use super::references::reads_variable_by_value;
-use super::{Alterations, Mentions, PathUse, Reads, References, Reused, has_extension, path_uses};
+use super::{Alterations, Mentions, PathUse, References, Reused, has_extension, path_uses};
 
 /// Parts of statements that read a file.
 const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
@@ -115,7 +115,8 @@ impl JobText {
             .get_or_init(|| path_uses::alterations(&self.outline(), &self.unquoted_texts()))
     }
 
-    pub fn reads(&self) -> Reads {
+    /// Returns the paths and the patterns that all runs read alike.
+    pub fn reads(&self) -> BTreeSet<String> {
         path_uses::reads(&self.outline(), &self.unquoted_texts())
     }
 

@@ -38,7 +38,7 @@ pub use file_kinds::{
 pub use file_uses::FileUses;
 pub use job_text::{Frequency, JobText, plain_data_set_name};
 pub use mentions::{Mentions, is_document};
-pub use path_uses::{Alterations, PathUse, Reads, Reused, Role, is_named_work};
+pub use path_uses::{Alterations, PathUse, Reused, Role, is_named_work};
 pub use references::References;
 pub use series::Series;
 

@@ -6,15 +6,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use labq_core::provenance::{is_cache, is_log, is_named_work};
-use labq_core::shared_reads::{SharedRead, Start};
+use labq_core::provenance::{is_cache, is_named_work};
+use labq_core::shared_reads::{PathBase, SharedRead};
 use labq_core::text::{first_few, printable};
 use labq_core::usage::is_network_file_system;
+use labq_core::value::Value;
 use labq_engine::attempt::{Attempt, HostSubmission};
+use labq_store::files;
 use labq_store::fingerprints::Hashes;
 use labq_store::fingerprints::data::DataFile;
-use labq_store::rivals::Rivals;
-use labq_store::{Result, files};
+use labq_store::rivals::{Mark, Rivals};
 
 use super::job_context::JobContext;
 use crate::{machine, scratch, sys};
@@ -25,107 +26,135 @@ const MOST_FILES: usize = 1_000;
 /// The shared files of one run, as they were when it began.
 pub struct RaceWatch<'a> {
     attempt: &'a Attempt<'a>,
+    host: &'a str,
     work: PathBuf,
     places: Vec<Place<'a>>,
-    on_this_host: Rivals,
-    on_all_hosts: Rivals,
 }
 
 struct Place<'a> {
     read: &'a SharedRead,
     pattern: PathBuf,
     files: BTreeMap<PathBuf, DataFile>,
+    mark_of_host: Mark,
+    mark_of_network: Mark,
 }
 
 impl<'a> RaceWatch<'a> {
-    /// Returns `None` if the job reads nothing that its runs share.
-    pub fn start(attempt: &'a Attempt<'a>, context: &JobContext, host: &str) -> Option<Self> {
-        let place = |read| {
+    pub fn start(attempt: &'a Attempt<'a>, context: &JobContext, host: &'a str) -> Self {
+        let place = |read: &'a SharedRead| {
             let pattern = locate(read, context)?;
-            Some(Place { read, files: files_at(&pattern), pattern })
+            let mark = |of| Mark::read(&attempt.host_submission.store, &format!("{read:?} {of}"));
+            let (mark_of_host, mark_of_network) = (mark(host), mark(""));
+            Some(Place { read, files: files_at(&pattern), pattern, mark_of_host, mark_of_network })
         };
-        let places = Vec::from_iter(attempt.shared_reads.iter().filter_map(place));
-        let HostSubmission { store, number, .. } = attempt.host_submission;
-        let rivals = |host| Rivals::of(store, *number, &attempt.run.id, host);
-        (!places.is_empty()).then(|| Self {
-            attempt,
-            work: context.work.clone(),
-            places,
-            on_this_host: rivals(Some(host)),
-            on_all_hosts: rivals(None),
-        })
+        let places = attempt.shared_reads.iter().filter_map(place).collect();
+        Self { attempt, host, work: context.work.clone(), places }
     }
 
     /// Names the files of which the run may have read another run's content.
-    pub fn finish(self) -> Result<BTreeSet<String>> {
-        let (on_network, on_own_disk): (Vec<_>, Vec<_>) =
-            self.changed_files().into_iter().partition(|file| is_on_network(file));
-        let mut raced = Vec::new();
-        for (files, rivals) in [(on_network, &self.on_all_hosts), (on_own_disk, &self.on_this_host)]
-        {
-            if !files.is_empty() && rivals.meet()? {
-                raced.extend(files);
+    pub fn finish(self) -> BTreeSet<String> {
+        let mut raced = BTreeSet::new();
+        for place in &self.places {
+            if let Some(file) = self.changed_file(place)
+                && self.meets_rival(place, &file)
+            {
+                raced.insert(file.strip_prefix(&self.work).unwrap_or(&file).display().to_string());
             }
         }
-        let name = |file: &PathBuf| file.strip_prefix(&self.work).unwrap_or(file).to_owned();
-        Ok(raced.iter().map(|file| name(file).to_string_lossy().into_owned()).collect())
+        raced
     }
 
-    /// Leaves out a file that is only touched or added to, and one that may be a download.
-    fn changed_files(&self) -> Vec<PathBuf> {
-        let mut hashes = None;
-        let mut has_kept_content = |before: &DataFile| {
-            let open = || Hashes::open(&self.attempt.host_submission.local_dir);
-            before.size > 0 && hashes.get_or_insert_with(open).is_continued(before, &before.path)
-        };
-        let mut changed = Vec::new();
-        for Place { read, pattern, files } in &self.places {
-            let mut is_changed = |now: &DataFile| match files.get(&now.path) {
-                Some(before) => before.stamp != now.stamp && !has_kept_content(before),
-                None => !read.may_be_download,
-            };
-            changed.extend(files_at(pattern).into_values().find(&mut is_changed).map(|it| it.path));
+    /// Returns a file that is new or has other content. One that is only added to does not count.
+    fn changed_file(&self, Place { pattern, files, .. }: &Place<'_>) -> Option<PathBuf> {
+        let mut changed = Vec::from_iter(files_at(pattern).into_values());
+        changed.retain(|now| files.get(&now.path).is_none_or(|before| before.stamp != now.stamp));
+        // The runs may each write a file of their own into one folder.
+        let is_found = |file: &DataFile| file.path != *pattern;
+        if changed.is_empty() || changed.iter().any(|it| is_found(it) && self.has_own_value(it)) {
+            return None;
         }
-        changed
+        changed.retain(|file| !(is_found(file) && name_of(file).contains(char::is_numeric)));
+        let hashes = Hashes::open(&self.attempt.host_submission.local_dir);
+        let has_kept_content = |before: &DataFile| {
+            // Nobody touches a result. The last run has written what a trial by hand had left there.
+            let is_rewritten = is_named_work(&before.path)
+                && before.path.metadata().is_ok_and(|now| now.len() == before.size);
+            before.size > 0 && !is_rewritten && hashes.is_continued(before, &before.path)
+        };
+        let mut paths = changed.into_iter().map(|file| file.path);
+        paths.find(|path| !files.get(path).is_some_and(has_kept_content))
+    }
+
+    fn has_own_value(&self, file: &DataFile) -> bool {
+        self.attempt.run.params.iter().any(|(_, value)| {
+            matches!(value, Value::Str(_) | Value::Bool(_))
+                && name_of(file).contains(&value.to_string().to_lowercase())
+        })
+    }
+
+    /// Returns whether the run has had a rival, and leaves a mark for those that are still going.
+    fn meets_rival(&self, place: &Place<'_>, file: &Path) -> bool {
+        let HostSubmission { store, number, submission, .. } = self.attempt.host_submission;
+        let (host, mark) = if is_on_network(file) {
+            (None, &place.mark_of_network)
+        } else {
+            (Some(self.host), &place.mark_of_host)
+        };
+        let readers = submission.jobs.iter().filter(|it| it.shared_reads.contains(place.read));
+        let jobs = readers.map(|it| it.job.name.as_str()).collect();
+        let rivals = Rivals { store, submission: *number, run: &self.attempt.run.id, jobs, host };
+        // A rival leaves its mark before it records its end, so the mark is read last.
+        let has_rival =
+            rivals.is_any_going().map_err(crate::log).unwrap_or(true) || mark.has_changed();
+        let _ = mark.renew().map_err(crate::log);
+        has_rival
     }
 }
 
 pub fn warning(raced: &BTreeSet<String>) -> String {
     format!(
-        "{} changed while several runs that read it were going, so they are stale; if the runs write \
-         it, give each a path of its own, such as {{out}}, or use -j 1",
+        "{} changed while several runs that read it were going, so they may have mixed up their \
+         results; if they write it, delete it, give each run a path of its own or add -j 1, and use \
+         `labq run --rerun stale`",
         printable(&first_few(raced, 3))
     )
 }
 
 fn locate(read: &SharedRead, context: &JobContext) -> Option<PathBuf> {
-    let start = match &read.start {
-        Start::Project => context.work.clone(),
-        Start::Absolute if scratch::is_shared(&read.path) => return None,
-        Start::Absolute => return Some(machine::expand(&read.path)),
-        Start::DataSet(name) => context.resolved_data.locations.get(name)?.clone(),
-        Start::Variable(name) => context.job_env.environment.get(name)?.into(),
+    let base = match &read.base {
+        PathBase::Code => context.work.clone(),
+        PathBase::Absolute if scratch::is_shared(&read.path) => return None,
+        PathBase::Absolute => return Some(machine::expand(&read.path)),
+        PathBase::DataSet(name) => context.resolved_data.locations.get(name)?.clone(),
+        PathBase::Variable(name) => match context.job_env.environment.get(name) {
+            Some(value) => value.into(),
+            None if name == "TMPDIR" => "/tmp".into(),
+            None => return None,
+        },
     };
-    start.is_absolute().then(|| files::under(&start, read.path.as_ref()))
+    base.is_absolute().then(|| files::under(&base, read.path.as_ref()))
 }
 
-/// Lists the files that match. A folder for work stands for the files in it.
+/// Lists the files that match, apart from caches. A folder for work stands for the files in it.
 fn files_at(pattern: &Path) -> BTreeMap<PathBuf, DataFile> {
-    let expand = |path: PathBuf| {
-        if path.is_dir() && is_named_work(&path) {
-            Vec::from_iter(path.read_dir().into_iter().flatten().flatten().map(|it| it.path()))
-        } else {
-            vec![path]
+    let has_wildcard = pattern.to_string_lossy().contains('*');
+    let mut paths = Vec::new();
+    for path in if has_wildcard { scratch::matches(pattern) } else { vec![pattern.to_owned()] } {
+        match path.read_dir() {
+            Ok(entries) if is_named_work(&path) => {
+                paths.extend(entries.flatten().map(|it| it.path()))
+            }
+            _ => paths.push(path),
         }
-    };
-    let is_work = |path: &PathBuf| {
-        path == pattern || !path.file_name().is_some_and(|it| is_cache(it.as_ref()) || is_log(path))
-    };
-    let paths = scratch::matches(pattern).into_iter().flat_map(expand).filter(is_work);
-    let mut paths = Vec::from_iter(paths);
+    }
     paths.sort();
     let states = paths.into_iter().take(MOST_FILES).filter_map(DataFile::at);
-    states.map(|file| (file.path.clone(), file)).collect()
+    let is_cache_or_log = |name: &str| is_cache(name.as_ref()) || name.ends_with(".log");
+    states.filter(|it| !is_cache_or_log(&name_of(it))).map(|it| (it.path.clone(), it)).collect()
+}
+
+fn name_of(file: &DataFile) -> String {
+    file.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 fn is_on_network(file: &Path) -> bool {

@@ -227,8 +227,8 @@ impl AttemptRunner {
             inbox.note(&loss);
             exit.warn(loss);
         }
-        let raced = race_watch.and_then(|watch| watch.finish().map_err(crate::log).ok());
-        if let Some(raced) = raced.filter(|files| !files.is_empty() && exit.is_success()) {
+        let raced = race_watch.finish();
+        if !raced.is_empty() && exit.is_success() {
             let warning = race_watch::warning(&raced);
             inbox.note(&warning);
             exit.warn(warning);

@@ -17,8 +17,8 @@ use super::programs::Programs;
 
 /// For so long, the files are looked at after a supervisor's first run.
 const FIRST_ALLOWANCE: Duration = Duration::from_secs(1);
-/// Later they are looked at for this part of the time, so that short runs do not each wait.
-const SHARE_OF_TIME: u32 = 20;
+/// Later the runs take this many times as long as the looks, so that short ones do not each wait.
+const REST_FACTOR: u32 = 20;
 /// This many are looked at after every run, however short it was.
 const FEW_FILES: usize = 100;
 
@@ -76,7 +76,7 @@ impl SentData {
 
     /// Returns the fingerprints of the sources that are no longer as they were sent.
     pub fn altered(&mut self) -> DataFingerprints {
-        self.allowance += self.looked_at.elapsed() / SHARE_OF_TIME;
+        self.allowance += self.looked_at.elapsed() / REST_FACTOR;
         let (began, mut hashes, mut seen) = (Instant::now(), None, 0);
         for (position, file) in &self.files {
             if seen >= FEW_FILES && began.elapsed() > self.allowance {

@@ -89,7 +89,8 @@ impl<'a> Comparer<'a> {
             Stale::Code => changed.extend(self.code.changed((then, now), params, self.max_changes)),
             Stale::Data => {
                 // Nobody knows what such a run has read, so it is like no other.
-                changed.extend(old.raced.union(&new.raced).cloned());
+                let raced = old.raced.union(&new.raced);
+                changed.extend(raced.map(|file| format!("{file} while several runs read it")));
                 // On this machine a run gets the data that is there when it starts.
                 if subject.run.state() != State::Queued || target != LOCAL_TARGET {
                     changed.extend(self.data.changed(subject.job, (&old.data, &new.data), params));

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use labq_core::run::RunId;
+use labq_core::shared_reads::SharedRead;
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::{launch, nodes};
 use labq_engine::client::awaited_parents;
@@ -16,6 +17,14 @@ use super::{SubmitRequest, false_options, paths, remade_data, report, search};
 use crate::failure::Result;
 use crate::old_state::{self, Clearing, Starting};
 use crate::provenance::{CurrentInputs, JobCode};
+
+/// What must be done about the files that a submission's jobs use.
+pub(super) struct CheckedFiles {
+    /// The files that must go to the trash first.
+    pub clearing: Clearing,
+    /// The paths that runs must watch, by job.
+    pub watched: HashMap<String, Vec<SharedRead>>,
+}
 
 impl SubmitRequest<'_> {
     /// Plans, and refuses whatever could not run.
@@ -72,16 +81,15 @@ impl SubmitRequest<'_> {
         Ok(submit_plan)
     }
 
-    /// Refuses jobs that would go wrong with the files that they use, and returns those files that
-    /// must go to the trash first. Each job in the submission gets the paths that its runs must watch.
+    /// Refuses jobs that would go wrong with the files that they use.
     pub(super) fn check_files(
         &self,
         project_state: &ProjectState,
         current: &CurrentInputs<'_>,
         starting: &Starting<'_>,
-        submission: &mut Submission,
+        submission: &Submission,
         runs: &[&PlannedRun],
-    ) -> Result<Clearing> {
+    ) -> Result<CheckedFiles> {
         let (workspace, store) = (self.workspace, &self.workspace.store);
         let codes = JobCode::read_all(project_state, submission, runs);
         let checks_paths =
@@ -105,13 +113,12 @@ impl SubmitRequest<'_> {
             remade_data::check(store, submission, &codes, &clearing)?;
         }
         let mut watched = HashMap::new();
-        for code in codes.iter().filter(|_| !self.skips_path_checks) {
-            watched
-                .insert(code.submitted.job.name.clone(), paths::to_watch(store, submission, code)?);
+        if !self.skips_path_checks {
+            for code in &codes {
+                let reads = paths::to_watch(store, submission, code)?;
+                watched.insert(code.submitted.job.name.clone(), reads);
+            }
         }
-        for submitted in submission.jobs.iter_mut() {
-            submitted.shared_reads = watched.remove(&submitted.job.name).unwrap_or_default();
-        }
-        Ok(clearing)
+        Ok(CheckedFiles { clearing, watched })
     }
 }

@@ -44,6 +44,7 @@ use crate::provenance::{CurrentInputs, hash_in_background};
 use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, interrupt, left_on_host, ui};
+use checks::CheckedFiles;
 use plan::{PlannedJob, SubmitPlan};
 use resuming::Resuming;
 pub use resuming::{ResumeOptions, WithCode};
@@ -191,8 +192,11 @@ impl SubmitRequest<'_> {
                 self.prepare_submission(&project_state, &submit_plan, jobs, code, capacity)?;
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let starting = resuming.fresh_starts(&submit_plan, self.wishes);
-            let clearing =
-                self.check_files(&project_state, &current, &starting, &mut submission, &runs)?;
+            let CheckedFiles { clearing, mut watched } =
+                self.check_files(&project_state, &current, &starting, &submission, &runs)?;
+            for submitted in submission.jobs.iter_mut() {
+                submitted.shared_reads = watched.remove(&submitted.job.name).unwrap_or_default();
+            }
             let draft = client.draft(&project_state, &submission, &runs)?;
             for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;

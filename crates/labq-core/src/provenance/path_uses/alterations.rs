@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::path_values::PathValues;
-use super::scripts::{commands_in, is_among, redirections};
+use super::scripts::{commands_in, is_among, redirections, words_of};
+use super::started;
 use super::switches::is_switched_off;
 use super::template::{OUT, UNKNOWN, fits};
-use crate::provenance::expression::{self, Argument, Call, split, string};
+use crate::provenance::expression::{self, Argument, Call, string};
 use crate::provenance::file_uses::WRITE_MARKERS;
 
 /// The calls that delete what is at their receiver or at their argument.
@@ -22,8 +23,6 @@ const PATH_KEYWORDS: &str = "f file filename fname fp path";
 const REPLACING_COMMANDS: &str = "mogrify rm shred sponge truncate";
 /// The commands that write to their last argument.
 const COPYING_COMMANDS: &str = "convert cp ffmpeg magick mv rsync sox";
-/// The calls that run a command, which is a text or a list of words.
-const RUNNING_CALLS: &str = "Popen call check_call check_output run system";
 
 /// How well a job's text shows that it alters a file. The weaker comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,29 +41,19 @@ pub struct Alterations(BTreeSet<Vec<String>>);
 impl Alterations {
     pub(super) fn find(values: &PathValues<'_>, texts: &[&str]) -> Self {
         let mut templates = Vec::new();
-        let mut commands = Vec::from_iter(commands_in(texts).into_iter().map(str::to_owned));
         for (index, statement) in values.outline.iter().enumerate() {
             let mut calls = expression::calls(&statement.text);
             // The job's own functions are judged by what they do.
-            calls.retain(|it| {
-                !it.receiver.is_empty()
-                    || values.definitions.blocks_of(values.outline, it.name).is_empty()
-            });
+            calls.retain(|it| !values.is_own_function(it));
             let targets = Vec::from_iter(calls.iter().flat_map(of_call));
-            let started = calls.iter().filter(|it| is_among(RUNNING_CALLS, it.name));
-            let started = Vec::from_iter(started.filter_map(Call::first_value));
-            if (targets.is_empty() && started.is_empty()) || is_switched_off(values, index) {
+            if targets.is_empty() || is_switched_off(values, index) {
                 continue;
             }
             let targets = targets.into_iter().map(|it| looped_over(it, &statement.text));
             templates.extend(targets.flat_map(|it| values.templates(it, index)));
-            for command in started {
-                let all = values.templates(command, index);
-                let all = if command.starts_with('[') { vec![all.join(" ")] } else { all };
-                commands.extend(all.iter().flat_map(|it| commands_in(&[it])).map(str::to_owned));
-            }
         }
-        let words = commands.iter().flat_map(|it| of_command(it));
+        let started = started::script(values);
+        let words = commands_in(&[texts, &[&started]].concat()).into_iter().flat_map(of_command);
         templates.extend(words.flat_map(|it| values.settings.variables.templates(it)));
         Self(templates.iter().filter_map(|it| parts_of(it)).collect())
     }
@@ -150,8 +139,7 @@ fn is_altering_mode(argument: &str) -> bool {
 
 /// Returns the words of a shell command that may be paths which it alters.
 fn of_command(command: &str) -> Vec<&str> {
-    let mut words = split(split(command, ">")[0], " ");
-    words.retain(|it| !matches!(*it, "" | "do" | "then" | "else"));
+    let words = words_of(command);
     let Some((&program, arguments)) = words.split_first() else { return Vec::new() };
     let has_flag = |letter: char| {
         let letters = arguments.iter().filter_map(|it| it.strip_prefix('-'));
@@ -171,10 +159,15 @@ fn of_command(command: &str) -> Vec<&str> {
     } else if is_among(COPYING_COMMANDS, program) {
         altered.extend(arguments.last());
     }
-    let parts = Vec::from_iter(arguments.iter().flat_map(|it| it.split('=')));
-    let is_output = |it: &str| matches!(it, "-o" | "of") || it.starts_with("--out");
-    altered.extend(parts.windows(2).filter(|it| is_output(it[0])).map(|it| it[1]));
+    altered.extend(outputs_among(arguments));
     altered
+}
+
+/// Returns the values of options such as `-o` and `--output`.
+pub(super) fn outputs_among<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    let parts = Vec::from_iter(words.iter().flat_map(|it| it.split('=')));
+    let is_output = |it: &str| matches!(it, "-o" | "of") || it.starts_with("--out");
+    parts.windows(2).filter(|it| is_output(it[0])).map(|it| it[1]).collect()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod acts;
 mod alterations;
 mod definitions;
 mod existence_check;
+mod fetches;
 mod format_string;
 mod libraries;
 mod parameters;
@@ -14,6 +15,7 @@ mod reused;
 mod scripts;
 mod settings;
 mod shell_variables;
+mod started;
 mod switches;
 mod template;
 mod writes;
@@ -24,7 +26,7 @@ use super::outline::Outline;
 pub use alterations::{Alterations, Evidence};
 use path_values::PathValues;
 use programs::Programs;
-pub use reads::{Reads, is_named_work};
+pub use reads::is_named_work;
 pub use reused::Reused;
 use settings::Settings;
 
@@ -106,8 +108,8 @@ pub(super) fn alterations(outline: &Outline, texts: &[&str]) -> Alterations {
 }
 
 /// Takes the same arguments as [`find`].
-pub(super) fn reads(outline: &Outline, texts: &[&str]) -> Reads {
-    Reads::find(&PathValues::new(outline, &Settings::read(texts)), texts)
+pub(super) fn reads(outline: &Outline, texts: &[&str]) -> BTreeSet<String> {
+    reads::find(&PathValues::new(outline, &Settings::read(texts)), texts)
 }
 
 #[cfg(test)]

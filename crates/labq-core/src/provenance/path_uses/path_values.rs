@@ -76,6 +76,10 @@ impl<'a> PathValues<'a> {
         texts.flat_map(|it| self.templates(it, index)).filter_map(|it| Ending::of(&it)).collect()
     }
 
+    pub fn is_own_function(&self, call: &Call<'_>) -> bool {
+        call.receiver.is_empty() && !self.definitions.blocks_of(self.outline, call.name).is_empty()
+    }
+
     /// Always returns at least one template.
     fn evaluate(&self, source: Source<'a>) -> Vec<String> {
         let mut templates = Vec::new();
@@ -222,6 +226,7 @@ impl<'a> PathValues<'a> {
                 }
                 all
             }
+            ("gettempdir", _) => self.settings.named("TMPDIR"),
             ("c", _) => values.into_iter().flat_map(of).collect(),
             (name, _) if JOINING_CALLS.contains(&name) => self.joined(&values, "/", index),
             (name, _) if GLUING_CALLS.contains(&name) => self.joined(&values, "", index),

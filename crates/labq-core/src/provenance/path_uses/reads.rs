@@ -1,79 +1,121 @@
 //! The paths that every run of a job reads, whatever its parameters are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::alterations::outputs_among;
+use super::fetches::Fetches;
 use super::path_values::PathValues;
-use super::scripts::{commands_in, is_among, redirections};
+use super::scripts::{IDLE_COMMANDS, commands_in, is_among, redirections, words_of};
 use super::switches::is_switched_off;
 use super::template::{OUT, UNKNOWN};
-use super::{acts, libraries, parameters};
+use super::{libraries, parameters, started};
 use crate::authorship::words;
-use crate::provenance::expression::{self, Call, split};
+use crate::provenance::expression::{self, Call};
 use crate::provenance::file_uses::calls_reader;
 use crate::provenance::is_named_output;
 
 /// The calls that read what is at their first argument, besides those that [`calls_reader`] knows.
-const TAKING_CALLS: &str = "copy copy2 copyfile copytree fromfile glob iglob move";
+const TAKING_CALLS: &str = "copy copy2 copyfile copytree fromfile glob iglob listdir move";
 /// The commands that read all of their arguments.
 const READING_COMMANDS: &str = "awk cat cut grep gunzip head jq paste sed sort tail wc zcat";
 /// The commands that read all but the last.
 const COPYING_COMMANDS: &str = "cp mv rsync";
-/// The words of a job that downloads or unpacks files.
-const FETCHING_WORDS: &str = "
-    curl download extractall gdown gunzip kaggle requests tar tarfile untar unzip urlopen urlretrieve wget";
-/// The words with which people name a folder for work in progress.
-const WORK_WORDS: &str = "scratch temp tmp work workdir";
+/// The words with which people name what a tool works out, besides those of [`is_named_output`].
+const WORK_WORDS: &str = "score scores scratch summary temp tmp work workdir";
+/// What makes a trainer load its best checkpoint, each with that checkpoint's name.
+const LOADING_MARKERS: [(&str, &str); 4] = [
+    ("load_best_model_at_end", "checkpoint-*"),
+    ("ckpt_path=\"best\"", "*.ckpt"),
+    ("ckpt_path='best'", "*.ckpt"),
+    (".best_model_path", "*.ckpt"),
+];
 
-/// The paths that a job reads.
-#[derive(Debug, Default)]
-pub struct Reads {
-    /// Each is a path, or a pattern in which `*` stands for any text.
-    pub paths: BTreeSet<String>,
-    /// Whether any of the job's text downloads or unpacks something.
-    pub may_fetch: bool,
-}
-
-impl Reads {
-    pub(super) fn find(values: &PathValues<'_>, texts: &[&str]) -> Self {
-        let mut reads = Self::default();
-        for (index, statement) in values.outline.iter().enumerate() {
-            reads.may_fetch |= statement.text.contains('(') && speaks_of_fetching(&statement.text);
-            let calls = expression::calls(&statement.text);
-            for source in calls.iter().filter(|_| !acts::appends(statement)).flat_map(sources_of) {
-                let templates = values.templates(source, index);
-                if are_same_for_all(source, &templates)
-                    && parameters::behind_expression(values, source, index).is_empty()
-                    && !is_switched_off(values, index)
-                {
-                    reads.paths.extend(templates);
-                }
-            }
+/// Returns paths, and patterns in which `*` stands for any text. What the job only fetches is left out.
+pub(super) fn find(values: &PathValues<'_>, texts: &[&str]) -> BTreeSet<String> {
+    let mut paths = in_programs(values);
+    let started = started::script(values);
+    paths.extend(in_script(values, &started).into_iter().filter(|it| !it.contains(UNKNOWN)));
+    paths.extend(texts.iter().flat_map(|text| in_script(values, text)));
+    let all_text = || texts.iter().copied().chain(values.outline.iter().map(|it| &*it.text));
+    for (marker, name) in LOADING_MARKERS {
+        if all_text().any(|text| text.contains(marker)) {
+            let folders = libraries::checkpoint_folders(values).into_iter();
+            let folders = folders.filter(|it| are_same_for_all("", it)).flatten();
+            paths.extend(folders.map(|folder| format!("{folder}/{name}")));
         }
-        let loads_best = |text: &str| text.contains("load_best_model_at_end");
-        if texts.iter().copied().chain(values.outline.iter().map(|it| &*it.text)).any(loads_best) {
-            let folders = libraries::checkpoint_folders(values).concat();
-            if are_same_for_all("", &folders) {
-                reads.paths.extend(folders.iter().map(|it| format!("{it}/checkpoint-*")));
-            }
-        }
-        for command in commands_in(texts) {
-            reads.may_fetch |= speaks_of_fetching(command);
-            for word in sources_in(command) {
-                let templates = values.settings.variables.templates(word);
-                if are_same_for_all(word, &templates) {
-                    reads.paths.extend(templates);
-                }
-            }
-        }
-        reads
     }
+    let fetches = Fetches::find(values, &[texts, &[&started]].concat());
+    paths.retain(|path| is_named_work(path.as_ref()) || !fetches.may_bring(path));
+    paths
 }
 
 /// Whether the end of a path is named like what runs write, and not like their data.
 pub fn is_named_work(path: &Path) -> bool {
     let end = PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(2)));
     is_named_output(&end) || words(&end.to_string_lossy()).iter().any(|it| is_among(WORK_WORDS, it))
+}
+
+fn in_programs(values: &PathValues<'_>) -> BTreeSet<String> {
+    let mut paths = BTreeSet::new();
+    for (index, statement) in values.outline.iter().enumerate() {
+        for source in expression::calls(&statement.text).iter().flat_map(sources_of) {
+            let templates = values.templates(source, index);
+            if are_same_for_all(source, &templates)
+                && parameters::behind_expression(values, source, index).is_empty()
+                && !is_switched_off(values, index)
+            {
+                paths.extend(templates);
+            }
+        }
+    }
+    paths
+}
+
+/// Besides what well-known commands read, any program reads a file that an earlier command was given,
+/// or whose folder it was given.
+fn in_script(values: &PathValues<'_>, script: &str) -> BTreeSet<String> {
+    let (mut paths, mut given) = (BTreeSet::new(), HashSet::<PathBuf>::new());
+    let mut folder = PathBuf::new();
+    for command in commands_in(&[script]) {
+        let fixed = |word: &str| {
+            let mut templates = values.settings.variables.templates(word);
+            if !are_same_for_all(word, &templates) {
+                templates.clear();
+            }
+            Vec::from_iter(templates.iter().map(|it| folder.join(it).display().to_string()))
+        };
+        // In `x=$(cat file)`, the inner command counts.
+        let inner = command.rsplit_once("$(").and_then(|(_, inner)| inner.split(')').next());
+        let command = inner.unwrap_or(command);
+        paths.extend(redirections(command, "<").flat_map(fixed));
+        let words = words_of(command);
+        let all = |words: &[&str]| {
+            Vec::from_iter(words.iter().filter_map(|it| it.rsplit('=').next()).flat_map(fixed))
+        };
+        match &words[..] {
+            // A folder that is not known is mostly that of the script, or the project's.
+            ["cd", target] => folder = fixed(target).pop().unwrap_or_default().into(),
+            [program, files @ ..] if is_among(READING_COMMANDS, program) => {
+                paths.extend(all(files))
+            }
+            [program, files @ .., _] if is_among(COPYING_COMMANDS, program) => {
+                paths.extend(all(files))
+            }
+            [program, arguments @ ..] if !is_among(IDLE_COMMANDS, program) => {
+                let (outputs, arguments) = (all(&outputs_among(arguments)), all(arguments));
+                let is_handed_on = |file: &Path| {
+                    file.extension().is_some()
+                        && file.ancestors().take(2).any(|it| given.contains(it))
+                };
+                let inputs = arguments.iter().filter(|it| !outputs.contains(it));
+                paths.extend(inputs.filter(|it| is_handed_on(it.as_ref())).cloned());
+                given.extend(arguments.into_iter().map(PathBuf::from));
+            }
+            _ => {}
+        }
+    }
+    paths
 }
 
 /// Whether all that is unknown in the templates is a wildcard that the text itself has.
@@ -84,58 +126,61 @@ fn are_same_for_all(text: &str, templates: &[String]) -> bool {
         && templates.iter().all(|it| !it.contains(OUT) && wildcards(it) == wildcards(text))
 }
 
-fn speaks_of_fetching(text: &str) -> bool {
-    words(text).iter().any(|word| is_among(FETCHING_WORDS, word))
-}
-
 /// Returns the expressions that may be a path which a call reads.
 fn sources_of<'a>(call: &Call<'a>) -> Vec<&'a str> {
-    let is_reader = || calls_reader(&format!("{}(", call.name));
-    let opens_to_write = call.arguments().iter().any(|argument| {
-        expression::string(argument.value).is_some_and(|it| it.len() <= 3 && it.starts_with('w'))
-    });
+    let is_writing_mode = |text: &str| text.len() <= 3 && text.starts_with(['a', 'w', 'x']);
+    let mut strings = call.arguments().into_iter().filter_map(|it| expression::string(it.value));
     match call.name {
         "exists" | "is_file" | "isfile" => Vec::new(),
         "read_text" | "read_bytes" => vec![call.receiver],
-        "open" if !opens_to_write => {
-            [call.receiver].into_iter().chain(call.first_value()).collect()
-        }
-        name if !opens_to_write && (is_among(TAKING_CALLS, name) || is_reader()) => {
+        _ if strings.any(is_writing_mode) => Vec::new(),
+        "open" => [call.receiver].into_iter().chain(call.first_value()).collect(),
+        name if is_among(TAKING_CALLS, name) || calls_reader(&format!("{name}(")) => {
             Vec::from_iter(call.first_value())
         }
         _ => Vec::new(),
     }
 }
 
-/// Returns the words of a shell command that may be paths which it reads.
-fn sources_in(command: &str) -> Vec<&str> {
-    // In `x=$(cat file)`, the inner command counts.
-    let command = command
-        .rsplit_once("$(")
-        .map_or(command, |(_, inner)| inner.split_once(')').map_or(inner, |(inner, _)| inner));
-    let mut words = split(split(command, ">")[0], " ");
-    words.retain(|it| !matches!(*it, "" | "do" | "then" | "else"));
-    let mut sources = Vec::from_iter(redirections(command, "<"));
-    match &words[..] {
-        [program, all @ ..] if is_among(READING_COMMANDS, program) => sources.extend(all),
-        [program, from @ .., _] if is_among(COPYING_COMMANDS, program) => sources.extend(from),
-        _ => {}
-    }
-    sources
-}
+#[cfg(test)]
+mod tests {
+    use crate::provenance::JobText;
 
-#[test]
-fn only_a_path_that_is_the_same_for_all_runs_counts() {
-    let reads = |command: &str, program: &str| {
-        let read = |_: &Path| Some(program.to_owned());
-        let text = super::super::JobText::reached_from(command.into(), vec!["a.py".into()], read);
-        Vec::from_iter(text.reads().paths.into_iter().filter(|it| it.starts_with("d/"))).join(" ")
-    };
-    let run = "python a.py --k {k} --to d/o";
-    assert_eq!(reads(run, "json.load(open(os.path.join(args.to, 'x')))"), "d/o/x");
-    assert_eq!(reads(run, "shutil.copy('d/x', 'd/y')\nPath('d/z').read_text()"), "d/x d/z");
-    assert_eq!(reads(run, "np.load(f'd/{args.k}')\nopen('d/x', 'w')\nopen('d/y', 'a')"), "");
-    assert_eq!(reads(run, "np.load('d/x' if args.k else 'd/y')\nos.path.exists('d/z')"), "");
-    assert_eq!(reads("W=d/w; s=$(cat $W/x); cp d/o/* d/y; cat d/{k}", ""), "d/o/* d/w/x");
-    assert_eq!(reads("t --output_dir d/o --load_best_model_at_end", ""), "d/o/checkpoint-*");
+    fn reads(command: &str, program: &str) -> String {
+        let text =
+            JobText::reached_from(command.into(), vec!["a.py".into()], |_| Some(program.into()));
+        Vec::from_iter(text.reads().into_iter().filter(|it| it.starts_with("d/"))).join(" ")
+    }
+
+    #[test]
+    fn only_a_path_that_is_the_same_for_all_runs_counts() {
+        let run = "python a.py --k {k} --to d/o";
+        assert_eq!(reads(run, "json.load(open(os.path.join(args.to, 'x')))"), "d/o/x");
+        assert_eq!(reads(run, "shutil.copy('d/x', 'd/y')\nPath('d/z').read_text()"), "d/x d/z");
+        assert_eq!(reads(run, "np.load(f'd/{args.k}')\nopen('d/x', 'w')\nopen('d/y', 'a')"), "");
+        assert_eq!(reads(run, "np.load('d/x' if args.k else 'd/y')\nos.path.exists('d/z')"), "");
+        assert_eq!(reads("W=d/w; s=$(cat $W/x); cp d/o/* d/y; cat d/{k}", ""), "d/o/* d/w/x");
+        assert_eq!(reads("sim d/o --log d/a.txt; rate --in=d/o/x.json", ""), "d/o/x.json");
+        assert_eq!(reads("cd d/o; sim; cat x", ""), "d/o/x");
+        assert_eq!(reads(run, "check_output(['cat', 'd/x', f'd/{args.k}'])"), "d/x");
+        assert_eq!(reads("t --output_dir d/o --load_best_model_at_end", ""), "d/o/checkpoint-*");
+    }
+
+    #[test]
+    fn only_a_download_to_its_place_explains_a_file() {
+        for (first, expected) in [
+            ("urlretrieve(url, 'd/a/x')", ""),
+            ("zip.extractall('d')", ""),
+            ("CIFAR10(root, download=True)", ""),
+            ("os.system('wget -P d/a ' + url)", ""),
+            ("urlretrieve(url, 'd/other.txt')", "d/a/x"),
+            ("def loss(pred, tar): print('download it')", "d/a/x"),
+        ] {
+            assert_eq!(reads("a.py", &format!("{first}\nopen('d/a/x')")), expected, "{first}");
+        }
+        for first in ["tar xzf d/all.tgz", "rsync -a /far/ d/", "cd d; curl -O $URL"] {
+            assert_eq!(reads(&format!("{first}; cat d/a/x"), ""), "", "{first}");
+        }
+        assert_eq!(reads("echo download it; cat d/a/x", ""), "d/a/x");
+    }
 }

@@ -9,7 +9,7 @@ use crate::provenance::expression::{split, without_comment};
 use crate::shell::{PathTest, path_tests};
 
 /// The commands that make no data. They report, leave, set something up or clear the way.
-const IDLE_COMMANDS: &str = "
+pub(super) const IDLE_COMMANDS: &str = "
     . : break cd chmod conda continue date echo exit export false local log ls mamba mkdir module pip
     pip3 popd printf pushd return rm set sleep source tee touch true virtualenv";
 /// The names that scripts give to a function which reports an error and exits.
@@ -119,6 +119,18 @@ fn effect_of(command: &str) -> Effect {
     } else {
         Effect::Computes
     }
+}
+
+/// Whether a command downloads, unpacks or copies something.
+pub(super) fn fetches(command: &str) -> bool {
+    effect_of(command) == Effect::Fetches
+}
+
+/// Returns a command's program and its arguments, up to its first redirection of output.
+pub(super) fn words_of(command: &str) -> Vec<&str> {
+    let mut words = split(split(command, ">")[0], " ");
+    words.retain(|it| !matches!(*it, "" | "do" | "then" | "else"));
+    words
 }
 
 /// Returns `None` for a command that only sets variables.

@@ -1,9 +1,10 @@
 //! Finds the shared files that a job reads, so that its runs can notice a race on them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use labq_core::provenance::{JobText, Role, is_cache, is_named_work};
-use labq_core::shared_reads::{SharedRead, Start};
+use labq_core::provenance::{JobText, References, Role, is_cache, is_named_work};
+use labq_core::shared_reads::{PathBase, SharedRead};
 use labq_store::Store;
 
 use super::{JobInProject, is_absolute};
@@ -12,31 +13,31 @@ use super::{JobInProject, is_absolute};
 const DATA_SETS: &str = "/labq-data/";
 const VARIABLES: &str = "/labq-variable/";
 /// The parts of the names of variables that may have another value in each run.
-const VARYING: [&str; 4] = ["LABQ_", "PWD", "SLURM_", "TMP"];
+const VARYING: [&str; 3] = ["LABQ_", "PWD", "SLURM_"];
 /// A job that reads more paths than this has a list of its samples in its text.
 const MOST_PATHS: usize = 200;
 
 pub fn find(job: &JobInProject<'_>, store: &Store) -> Vec<SharedRead> {
     let with_stand_ins = text_with_stand_ins(job, store);
     let text = with_stand_ins.as_ref().unwrap_or(&job.code.text);
-    let reads = text.reads();
-    let shared = reads.paths.iter().filter(|template| !is_meant_to_be_shared(text, template));
-    let read = |template: &String| {
-        let (start, path) = start_of(job, template)?;
-        let may_be_download = reads.may_fetch && !is_named_work(template.as_ref());
-        Some(SharedRead { start, path, may_be_download })
-    };
-    shared.filter_map(read).take(MOST_PATHS).collect()
+    let mut reads = text.reads();
+    reads.retain(|template| !is_meant_to_be_shared(text, template));
+    reads.iter().filter_map(|template| shared_read(job, template)).take(MOST_PATHS).collect()
 }
 
-/// Returns `None` if the job has no data set and reads no variable.
+/// Returns the job's text with those folders filled in, or `None` if it has use for none.
 fn text_with_stand_ins(job: &JobInProject<'_>, store: &Store) -> Option<JobText> {
     let submitted = job.code.submitted;
     let mut command = job.code.text.command().to_owned();
-    for name in &submitted.references.variables {
+    let References { variables, patterns, .. } = &submitted.references;
+    let at_start = patterns.iter().filter_map(|it| it.strip_prefix('$')?.split('/').next());
+    for name in BTreeSet::from_iter(variables.iter().map(String::as_str).chain(at_start)) {
+        // Many clusters give each Slurm job a temporary folder of its own.
+        let may_vary = VARYING.iter().any(|part| name.contains(part))
+            || (name.contains("TMP") && job.submission.cluster().is_some());
         if let Some((_, value)) = submitted.job.all_vars().find(|(own, _)| *own == name) {
             command += &format!("\n{name}={value}");
-        } else if !VARYING.iter().any(|part| name.contains(part)) {
+        } else if !may_vary {
             command += &format!("\n{name}={VARIABLES}{name}");
         }
     }
@@ -50,7 +51,7 @@ fn text_with_stand_ins(job: &JobInProject<'_>, store: &Store) -> Option<JobText>
 fn is_meant_to_be_shared(text: &JobText, template: &str) -> bool {
     let path = Path::new(template);
     let is_pattern = template.contains('*');
-    let is_optional = |role| !is_pattern && role == Role::OptionalInput;
+    let is_optional = |role| !is_named_work(path) && role == Role::OptionalInput;
     let is_made_once = text.reused().may_make(path, path) || text.reused().downloads(path);
     (is_pattern && !is_named_work(path))
         || path.iter().rev().take(3).any(|part| is_cache(part.as_ref()))
@@ -59,24 +60,25 @@ fn is_meant_to_be_shared(text: &JobText, template: &str) -> bool {
         || text.path_uses().iter().any(|it| is_optional(it.role) && it.template == template)
 }
 
-/// Returns `None` for a path in the run's own copy, or one that a variable's value is a part of.
-fn start_of(job: &JobInProject<'_>, template: &str) -> Option<(Start, String)> {
+/// Splits a path at its base. It gives nothing for a path in the run's own copy, or for one with a
+/// variable further on.
+fn shared_read(job: &JobInProject<'_>, template: &str) -> Option<SharedRead> {
     let after = |folder: &str| {
         let rest = template.strip_prefix(folder)?;
         Some(rest.split_once('/').unwrap_or((rest, "")))
     };
-    let (start, path) = if let Some((name, rest)) = after(DATA_SETS) {
-        (Start::DataSet(name.to_owned()), rest.to_owned())
+    let (base, path) = if let Some((name, rest)) = after(DATA_SETS) {
+        (PathBase::DataSet(name.to_owned()), rest.to_owned())
     } else if let Some((name, rest)) = after(VARIABLES) {
-        (Start::Variable(name.to_owned()), rest.to_owned())
+        (PathBase::Variable(name.to_owned()), rest.to_owned())
     } else if is_absolute(template) {
-        (Start::Absolute, template.to_owned())
+        (PathBase::Absolute, template.to_owned())
     } else {
         let path = job.resolve(template.as_ref());
         if !job.is_linked(&path) && job.submission.code.snapshot.is_some() {
             return None;
         }
-        (Start::Project, path.to_string_lossy().into_owned())
+        (PathBase::Code, path.to_string_lossy().into_owned())
     };
-    (!path.contains(VARIABLES)).then_some((start, path))
+    (!path.contains(VARIABLES)).then_some(SharedRead { base, path })
 }
