@@ -1,4 +1,4 @@
-"""Runs that may have read one another's file are stale, although no statement shows who wrote it."""
+"""Runs that may have read one another's file are stale, although nothing shows who wrote it."""
 
 import pytest
 from bed import on_slurm
@@ -100,6 +100,7 @@ def test_the_user_can_accept_them(lab):
     [
         "./tool.bin {k} data/k{k}; cat data/k{k}/score.txt",
         "./tool.bin {k} data/a; cat data/train.csv",
+        "echo {k} >> data/tally.txt; ./tool.bin {k} {out}; cat data/tally.txt",
         "./tool.bin {k} data/cache; cat data/cache/score.txt",
         "./tool.bin {k} {out}; tar -C data -xf all.tar; cat data/samples.txt",
         "./tool.bin {k} {out}; echo 1 > data/out/k{k}.txt; cat data/out/*",

@@ -44,6 +44,7 @@ pub fn job_text(text: &str) -> bool {
     let job = JobText::reached_from(command.into(), vec!["a.py".into()], |_| Some(program.into()));
     let (reused, cache) = (job.reused(), Path::new("data/f.npy"));
     job.references().add_command(command);
+    job.reads();
     job.alterations().evidence_on(cache, cache);
     assert_eq!(reused.may_make(cache, cache), job.use_that_makes(cache, cache).is_some());
     reused.may_make(cache, cache)

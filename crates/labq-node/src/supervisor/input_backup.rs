@@ -46,8 +46,8 @@ impl InputBackup {
         outputs: &Outputs,
     ) {
         let command = self.command.insert(command_with_paths(attempt));
-        let programs = programs.with_command(command.clone());
-        let text = programs.text();
+        let other = programs.with_other_command(command);
+        let text = other.as_ref().unwrap_or(programs).text();
         let mut possible = Vec::new();
         self.at_risk.clear();
         for listing in listings.iter().filter(|_| !text.alterations().is_empty()) {

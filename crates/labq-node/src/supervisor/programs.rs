@@ -30,9 +30,14 @@ impl Programs {
         }
     }
 
-    /// Returns the same programs under another command.
-    pub fn with_command(&self, command: String) -> Self {
-        Self { store: self.store.clone(), command, code: self.code.clone(), text: OnceCell::new() }
+    /// Returns the same programs under a command, unless they have that one already.
+    pub fn with_other_command(&self, command: &str) -> Option<Self> {
+        (command != self.command).then(|| Self {
+            store: self.store.clone(),
+            command: command.to_owned(),
+            code: self.code.clone(),
+            text: OnceCell::new(),
+        })
     }
 
     pub fn text(&self) -> &JobText {

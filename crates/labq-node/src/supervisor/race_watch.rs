@@ -15,9 +15,11 @@ use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::files;
 use labq_store::fingerprints::Hashes;
 use labq_store::fingerprints::data::DataFile;
+use labq_store::fingerprints::outputs::JobFiles;
 use labq_store::rivals::{Mark, Rivals};
 
 use super::job_context::JobContext;
+use super::programs::Programs;
 use crate::{machine, scratch, sys};
 
 /// The most files that are looked at for one pattern or folder.
@@ -82,7 +84,8 @@ impl<'a> RaceWatch<'a> {
             before.size > 0 && !is_rewritten && hashes.is_continued(before, &before.path)
         };
         let mut paths = changed.into_iter().map(|file| file.path);
-        paths.find(|path| !files.get(path).is_some_and(has_kept_content))
+        let programs = Programs::of(self.attempt);
+        paths.find(|it| !files.get(it).is_some_and(has_kept_content) && !programs.appends_to(it))
     }
 
     fn has_own_value(&self, file: &DataFile) -> bool {

@@ -65,3 +65,15 @@ pub fn accept(ports: &[LocalPort]) -> Vec<(&LocalPort, TcpStream)> {
     }
     arrived
 }
+
+#[test]
+fn a_port_keeps_its_number_unless_that_is_taken() {
+    let taken = LocalPort::any(1).unwrap();
+    assert_ne!(LocalPort::like(taken.number).unwrap().number, taken.number);
+    // Another program may take a port that was free a moment ago.
+    let keeps_number = |_| {
+        let free = LocalPort::any(1).unwrap().number;
+        LocalPort::like(free).unwrap().number == free
+    };
+    assert!((0..10).any(keeps_number));
+}

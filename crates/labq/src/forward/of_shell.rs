@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use labq_core::host::Host;
 use labq_node::tunnel::TunnelRequest;
@@ -25,7 +26,10 @@ pub fn forward_during(
     ports: &[u16],
 ) -> Result<Outcome> {
     let command = far_end::command(ssh, host, request)?;
-    let ports = ports.iter().map(|&port| LocalPort::like(port)).collect::<Result<Vec<_>, _>>()?;
+    // The shell's program needs the port's own number, if the host is this machine by another name.
+    let open =
+        if !host.is_local() && is_here(ssh, host)? { LocalPort::any } else { LocalPort::like };
+    let ports = ports.iter().map(|&port| open(port)).collect::<Result<Vec<_>, _>>()?;
     for port in &ports {
         ui::say(format_args!("Port {} of this shell is at {}", port.remote, port.address()));
     }
@@ -48,6 +52,20 @@ pub fn forward_during(
         forwarder.waiting.extend(local_port::accept(&ports));
         if let Err(error) = forwarder.advance() {
             forwarder.give_up(&format!("cannot forward a port: {error}; try again"));
+        }
+    }
+}
+
+/// Returns whether a host has this machine's own loopback.
+fn is_here(ssh: &Ssh, host: &Host) -> Result<bool> {
+    let request = TunnelRequest { slurm_job: None, cluster: None, attempt: None };
+    let mut tunnel = Tunnel::start(&mut far_end::command(ssh, host, &request)?)?;
+    loop {
+        match tunnel.news() {
+            Some(News::Ready { is_here, .. }) => return Ok(is_here),
+            // The shell then fails too, and says why.
+            Some(News::Broken(_)) => return Ok(false),
+            _ => std::thread::sleep(Duration::from_millis(10)),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The places to which a job downloads, unpacks or copies data. Every run brings the same there.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::path_values::PathValues;
@@ -14,7 +15,7 @@ const FETCHING_WORDS: &str = "download extractall unpack unzip urlretrieve";
 
 #[derive(Debug, Default)]
 pub(super) struct Fetches {
-    places: Vec<PathBuf>,
+    places: HashSet<PathBuf>,
     /// Whether the job fetches something to a place that its text does not show.
     has_unknown_place: bool,
 }
@@ -51,7 +52,7 @@ impl Fetches {
 
     pub fn may_bring(&self, path: &str) -> bool {
         let path = Path::new(path.trim_start_matches("./"));
-        self.has_unknown_place || self.places.iter().any(|place| path.starts_with(place))
+        self.has_unknown_place || path.ancestors().any(|above| self.places.contains(above))
     }
 
     /// Takes the templates of the arguments of one fetch.
@@ -62,7 +63,7 @@ impl Fetches {
             let path = Path::new(template.trim_start_matches("./"));
             // An archive may be unpacked where it lies.
             let folder = path.parent().filter(|it| is_archive(path) && *it != Path::new(""));
-            self.places.push(folder.unwrap_or(path).to_owned());
+            self.places.insert(folder.unwrap_or(path).to_owned());
         }
     }
 }

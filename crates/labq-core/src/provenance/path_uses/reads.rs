@@ -8,7 +8,7 @@ use super::fetches::Fetches;
 use super::path_values::PathValues;
 use super::scripts::{IDLE_COMMANDS, commands_in, is_among, redirections, words_of};
 use super::switches::is_switched_off;
-use super::template::{OUT, UNKNOWN};
+use super::template::{LONGEST_PATH, OUT, UNKNOWN};
 use super::{libraries, parameters, started};
 use crate::authorship::words;
 use crate::provenance::expression::{self, Call};
@@ -83,7 +83,8 @@ fn in_script(values: &PathValues<'_>, script: &str) -> BTreeSet<String> {
             if !are_same_for_all(word, &templates) {
                 templates.clear();
             }
-            Vec::from_iter(templates.iter().map(|it| folder.join(it).display().to_string()))
+            let paths = templates.iter().map(|it| folder.join(it).display().to_string());
+            Vec::from_iter(paths.filter(|it| it.len() <= LONGEST_PATH))
         };
         // In `x=$(cat file)`, the inner command counts.
         let inner = command.rsplit_once("$(").and_then(|(_, inner)| inner.split(')').next());

@@ -20,9 +20,10 @@ const MOST_PATHS: usize = 200;
 pub fn find(job: &JobInProject<'_>, store: &Store) -> Vec<SharedRead> {
     let with_stand_ins = text_with_stand_ins(job, store);
     let text = with_stand_ins.as_ref().unwrap_or(&job.code.text);
-    let mut reads = text.reads();
-    reads.retain(|template| !is_meant_to_be_shared(text, template));
-    reads.iter().filter_map(|template| shared_read(job, template)).take(MOST_PATHS).collect()
+    let reads = text.reads();
+    let shared = reads.iter().filter_map(|it| Some((it, shared_read(job, it)?))).take(MOST_PATHS);
+    let watched = shared.filter(|(template, _)| !is_meant_to_be_shared(text, template));
+    watched.map(|(_, read)| read).collect()
 }
 
 /// Returns the job's text with those folders filled in, or `None` if it has use for none.
@@ -47,7 +48,7 @@ fn text_with_stand_ins(job: &JobInProject<'_>, store: &Store) -> Option<JobText>
     (command != job.code.text.command()).then(|| job.code.files.text_of(store, command))
 }
 
-/// Whether the path is a cache, a tally, or an input that the job looks for first.
+/// Whether the path is a cache, or an input that the job looks for first.
 fn is_meant_to_be_shared(text: &JobText, template: &str) -> bool {
     let path = Path::new(template);
     let is_pattern = template.contains('*');
@@ -56,7 +57,6 @@ fn is_meant_to_be_shared(text: &JobText, template: &str) -> bool {
     (is_pattern && !is_named_work(path))
         || path.iter().rev().take(3).any(|part| is_cache(part.as_ref()))
         || is_made_once
-        || (!is_pattern && text.uses_of(path).appends)
         || text.path_uses().iter().any(|it| is_optional(it.role) && it.template == template)
 }
 
