@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use labq_core::provenance::{JobText, References, Role, is_cache, is_named_work};
+use labq_core::provenance::{JobText, PathUse, References, Role, is_cache, is_named_work};
 use labq_core::shared_reads::{PathBase, SharedRead};
 use labq_store::Store;
 
@@ -48,16 +48,15 @@ fn text_with_stand_ins(job: &JobInProject<'_>, store: &Store) -> Option<JobText>
     (command != job.code.text.command()).then(|| job.code.files.text_of(store, command))
 }
 
-/// Whether the path is a cache, or an input that the job looks for first.
+/// Whether the path is a cache, a pattern of samples, or an input that the job looks for first.
 fn is_meant_to_be_shared(text: &JobText, template: &str) -> bool {
     let path = Path::new(template);
-    let is_pattern = template.contains('*');
-    let is_optional = |role| !is_named_work(path) && role == Role::OptionalInput;
-    let is_made_once = text.reused().may_make(path, path) || text.reused().downloads(path);
-    (is_pattern && !is_named_work(path))
-        || path.iter().rev().take(3).any(|part| is_cache(part.as_ref()))
-        || is_made_once
-        || text.path_uses().iter().any(|it| is_optional(it.role) && it.template == template)
+    let is_kept = path.iter().rev().take(3).any(|part| is_cache(part.as_ref()))
+        || text.reused().may_make(path, path)
+        || text.reused().downloads(path);
+    let is_optional = |it: &PathUse| it.role == Role::OptionalInput && it.template == template;
+    let may_be_input = template.contains('*') || text.path_uses().iter().any(is_optional);
+    is_kept || (may_be_input && !is_named_work(path))
 }
 
 /// Splits a path at its base. It gives nothing for a path in the run's own copy, or for one with a
