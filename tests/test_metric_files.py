@@ -223,11 +223,13 @@ def test_the_last_of_a_list_is_the_result_only_if_the_list_is_a_curve(lab, file,
     assert {name: list(it.values()) for name, it in curves(lab).items()} == expected
 
 
-def test_a_list_that_may_be_a_curve_or_folds_is_explained(lab):
-    (finished(lab, keys="metric_files = 'r.json'") / "r.json").write_text('{"acc": [1, 5]}')
+def test_a_list_that_may_be_a_curve_or_folds_has_no_winner_until_the_user_chooses(lab):
+    lab.write("given", '{"acc": [K, 1]}')
+    lab.describe("[jobs.a]\ncommand = 'sed s/K/{k}/ given > r.json'\nmetric_files = 'r.json'")
+    lab.labq("run", "-p", "k=3,7")
     assert "`last/acc` if they are a curve" in lab.labq("results", "-m", "acc", code=2).stderr
-    assert "`last/acc` if they are a curve" in lab.labq("results").stderr
-    assert lab.json("results", "-m", "mean/acc")["rows"][0]["mean"] == 3
+    assert lab.labq("results").stdout.count("No winner: the values of `acc` have no steps") == 2
+    assert "Best: k=7, ahead of k=3 by 2.0" in lab.labq("results", "-m", "mean/acc").stdout
 
 
 def test_a_later_evaluation_at_step_0_adds_to_a_curve(lab):

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::lists;
 use crate::study::{Group, Study};
 use crate::summary::{Options, Pick, Summary};
 use crate::verdict::Verdict;
@@ -43,6 +44,9 @@ impl Comparison {
         let mut verdict = Verdict::of(&leader);
         if study.search.is_some() {
             verdict = Verdict::of_search(verdict, &leader);
+        }
+        if let Some(doubt) = lists::doubt(study, &leader.metric) {
+            verdict = verdict.map(|_| Verdict::NoWinner(format!("No winner: {doubt}.")));
         }
         if options.pick.metric().is_some() || metrics.len() > 1 {
             verdict = verdict.map(|verdict| verdict.naming(&leader.metric));

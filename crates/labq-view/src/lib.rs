@@ -6,6 +6,7 @@ pub mod dashboard;
 pub mod effects;
 pub mod filter;
 mod known_metrics;
+pub mod lists;
 pub mod number;
 pub mod samples;
 pub mod search;

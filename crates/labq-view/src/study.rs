@@ -85,6 +85,13 @@ impl Study {
         metrics
     }
 
+    /// Notes that the user has asked for a metric, which is as good as declaring its well-known goal.
+    pub fn choose(&mut self, metric: &str) {
+        if let Some(goal) = self.goal(metric) {
+            self.goals.insert(metric.to_owned(), goal);
+        }
+    }
+
     /// Returns a metric's direction, if that is declared or well known.
     pub fn goal(&self, metric: &str) -> Option<Goal> {
         self.goals.get(metric).copied().or_else(|| known_metrics::goal(metric))

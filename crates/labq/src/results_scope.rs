@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use labq_core::UserError;
-use labq_core::curve::{LAST_PREFIX, MEAN_PREFIX, Pattern};
+use labq_core::curve::Pattern;
 use labq_core::goal::Goal;
 use labq_core::run::State;
 use labq_core::text::{count, first_few, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_store::project_state::ProjectState;
 use labq_view::filter::Condition;
+use labq_view::lists;
 use labq_view::study::{Group, Study};
 
 use crate::failure::{Result, refuse};
@@ -158,7 +159,7 @@ impl Scope {
 /// Returns the metrics of each `-m`, which is split at its commas unless a metric has that very
 /// name. It refuses a metric that no run has, also for `--at`.
 pub fn metrics_of_tables(
-    studies: &[Study],
+    studies: &mut [Study],
     written: &[String],
     at: Option<&str>,
 ) -> Result<Vec<Vec<String>>> {
@@ -169,6 +170,7 @@ pub fn metrics_of_tables(
     let tables: Vec<Vec<String>> = written.iter().map(split).collect();
     for metric in tables.iter().flatten().map(String::as_str).chain(at) {
         check_metric(studies, metric)?;
+        studies.iter_mut().for_each(|study| study.choose(metric));
     }
     Ok(tables)
 }
@@ -179,17 +181,6 @@ pub fn needs_goal(option: &str, metrics: &[&str]) -> String {
     format!("{option} needs to know whether lower or higher is better for {names}")
 }
 
-/// Explains the metrics that stand for a list of numbers without steps.
-pub fn advice_on_list(known: &BTreeSet<&str>, list: &str) -> Option<String> {
-    let (last, mean) = (format!("{LAST_PREFIX}{list}"), format!("{MEAN_PREFIX}{list}"));
-    let advice = match (known.contains(&*last), known.contains(&*mean)) {
-        (true, true) => format!("`{last}` if they are a curve, or `{mean}` if they are of folds"),
-        (false, true) => format!("`{mean}` for their mean"),
-        (_, false) => return None,
-    };
-    Some(printable(&format!("the values of `{list}` have no steps; use {advice}")))
-}
-
 /// Refuses a metric that no run has.
 pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
     let known: BTreeSet<&str> = studies.iter().flat_map(Study::metrics).collect();
@@ -198,7 +189,7 @@ pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
     }
     let help = if known.is_empty() {
         HOW_TO_REPORT.to_owned()
-    } else if let Some(advice) = advice_on_list(&known, metric) {
+    } else if let Some(advice) = lists::advice(&known, metric) {
         advice
     } else {
         printable(&suggest(metric, known))

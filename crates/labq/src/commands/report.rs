@@ -55,7 +55,7 @@ impl Args {
                 first.check_parameter(name)?;
             }
         }
-        let tables = metrics_of_tables(&studies, &self.metrics, self.at.as_deref())?;
+        let tables = metrics_of_tables(&mut studies, &self.metrics, self.at.as_deref())?;
         self.keep_jobs_with_metrics(&mut studies, &tables)?;
         let report = Report {
             title: self.title,

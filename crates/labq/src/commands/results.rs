@@ -1,8 +1,5 @@
 //! `labq results`.
 
-use std::collections::BTreeSet;
-
-use labq_core::curve::LAST_PREFIX;
 use labq_core::text::{count, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::comparison::Comparison;
@@ -14,7 +11,7 @@ use labq_view::verdict::how_to_declare;
 use serde_json::json;
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::results_scope::{HOW_TO_REPORT, Scope, advice_on_list, metrics_of_tables, needs_goal};
+use crate::results_scope::{HOW_TO_REPORT, Scope, metrics_of_tables, needs_goal};
 use crate::ui;
 
 const FIGURES: [&str; 4] = ["mean", "sd", "n", "version"];
@@ -81,8 +78,8 @@ impl Args {
         } else {
             Extent::Last
         };
-        let studies = self.scope.studies(&self.names, extent)?;
-        let tables = metrics_of_tables(&studies, &self.metrics, self.at.as_deref())?;
+        let mut studies = self.scope.studies(&self.names, extent)?;
+        let tables = metrics_of_tables(&mut studies, &self.metrics, self.at.as_deref())?;
         let groups = self.scope.groups(&studies)?;
         let format = if self.json { Format::Json } else { self.format };
         if studies.is_empty() {
@@ -94,13 +91,6 @@ impl Args {
             return self.curves(&groups, &tables);
         }
 
-        if tables.is_empty() {
-            let known = BTreeSet::from_iter(studies.iter().flat_map(Study::metrics));
-            let mut lists = known.iter().filter_map(|metric| metric.strip_prefix(LAST_PREFIX));
-            if let Some(advice) = lists.find_map(|list| advice_on_list(&known, list)) {
-                ui::warn(advice);
-            }
-        }
         let mut comparisons = self.comparisons(&groups, &tables)?;
         self.sort(&mut comparisons, &groups)?;
         let courses: Vec<Course<'_>> =
