@@ -240,6 +240,13 @@ def test_a_later_evaluation_at_step_0_adds_to_a_curve(lab):
     assert read(lab) == ({"val_loss": {0: 5, 1: 1, 2: 7, 3: 6}}, "")
 
 
+def test_a_file_of_test_scores_does_not_replace_the_validation_curve(lab):
+    saves = finished(lab, "test_set", keys="metric_files = 'test_results.json'")
+    before = curves(lab)
+    (saves / "test_results.json").write_text('{"eval_loss": 7}')
+    assert curves(lab) == {**before, "test/eval_loss": {1: 7}}
+
+
 def test_a_title_above_the_header_is_passed_over(lab):
     (finished(lab) / "log.csv").write_text("Week 3,,\n\nepoch,loss,acc\n1,0.5,0.25\n")
     assert read(lab) == ({"loss": {1: 0.5}, "acc": {1: 0.25}}, "")
@@ -337,6 +344,13 @@ def test_curves_are_live_on_every_target_and_arrive_without_their_files(bed, use
         ("epoch,loss\n0,9\n1,1\n2,\n", {"loss": [9, 1, "NaN"]}, ""),
         ("step,loss,test\n0,9,\n1,1,\n2,,5\n", {"loss": [9, 1], "test": [5]}, ""),
         ("fold,acc\n0,9\n1,1\n", {"acc": [5], "fold_0/acc": [9], "fold_1/acc": [1]}, ""),
+        (
+            "fold,epoch,a\n0,3,9\n1,7,1\n",
+            {"a": [5], "fold_0/a": [9], "fold_1/a": [1]},
+            "",
+        ),
+        ("fold,a\nK1,9\nK2,1\nstd,4\n", {"a": [5], "K1/a": [9], "K2/a": [1], "std/a": [4]}, ""),
+        ("fold,a\n0,\n1,1\n", {"a": ["NaN"], "fold_1/a": [1]}, ""),
         ("step,tag,value\n0,a,9\n1,b,1\n", {"a": [9], "b": [1]}, ""),
         (",0\nacc,9\n", {"acc": [9]}, ""),
         ("model,acc\nbig,9\n", {"acc": [9]}, ""),
@@ -351,7 +365,7 @@ def test_curves_are_live_on_every_target_and_arrive_without_their_files(bed, use
             "",
         ),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_rows_of_different_things_never_pass_for_one_curve(lab, text, expected, warning):
     lab.write("given", text)

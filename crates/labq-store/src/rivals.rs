@@ -49,6 +49,7 @@ pub struct Rivals<'a> {
 }
 
 impl Rivals<'_> {
+    /// Whether any of them has an attempt that has begun and not ended.
     pub fn is_any_going(&self) -> io::Result<bool> {
         let is_open =
             |record: Record| record.ended.is_none() && self.host.is_none_or(|it| it == record.host);

@@ -8,14 +8,16 @@ use labq_core::goal::Goal;
 use crate::words::{is_among, words};
 
 const LOWER: &str = "
-    loss logloss err error errorrate mse rmse mae mape smape mase msle rmsle nmse nrmse rmsd sse
+    loss losses logloss err error errors errorrate
+    mse rmse mae mape smape mase msle rmsle nmse nrmse rmsd sse
     nll negloglikelihood negativeloglikelihood ce bce xent crossentropy kl kld kldiv kldivergence
     jsd ppl perplexity bpc bpb bpd bitsperdim bitsperbyte wer cer eer fid fvd lpips mmd epe mpjpe
     ece brier crps hd95 hausdorff hausdorffdistance assd surfacedistance editdistance
     chamferdistance wassersteindistance fpr fnr falsepositiverate falsenegativerate
     regret latency runtime walltime";
 const HIGHER: &str = "
-    acc accuracy f1 fbeta precision recall sensitivity specificity tpr auc auroc auprc aupr rocauc
+    acc accs accuracy accuracies
+    f1 fbeta precision recall sensitivity specificity tpr auc auroc auprc aupr rocauc
     prauc aucroc aucpr mcc dice dsc iou miou jaccard ndcg mrr hitrate r2 bleu sacrebleu chrf rouge
     rougel rougelsum meteor cider bertscore exactmatch psnr ssim msssim pesq stoi inceptionscore
     loglikelihood reward successrate winrate throughput fps
@@ -23,7 +25,7 @@ const HIGHER: &str = "
 /// The names in the two `BY_ITSELF` lists mean something else after other words, as in
 /// `survival_time` or `anomaly_score`.
 const LOWER_BY_ITSELF: &str = "time seconds duration elapsed cost pp hd";
-const HIGHER_BY_ITSELF: &str = "score map ap return";
+const HIGHER_BY_ITSELF: &str = "score scores map ap return";
 
 /// The words that say on which data a metric was taken or how it was aggregated, and so leave its
 /// direction as it is.
@@ -103,7 +105,7 @@ fn is_neutral(word: &str) -> bool {
 fn is_altered(before: &[String], name: &str, goal: Goal) -> bool {
     let disagrees = |word: &String| listed_goal(word, LOWER, HIGHER).is_some_and(|own| own != goal);
     before.iter().any(|word| is_among(word, ALTERING))
-        || (name != "loss" && before.iter().any(disagrees))
+        || (!name.starts_with("loss") && before.iter().any(disagrees))
 }
 
 #[cfg(test)]

@@ -22,7 +22,9 @@ pub fn advice(known: &BTreeSet<&str>, list: &str) -> Option<String> {
 pub(crate) fn doubt(study: &Study, metric: &str) -> Option<String> {
     let list = metric.strip_prefix(LAST_PREFIX).or(metric.strip_prefix(MEAN_PREFIX))?;
     let known = study.metrics();
-    if study.goals.contains_key(metric) || !known.contains(&*format!("{LAST_PREFIX}{list}")) {
+    // Without a goal, the user must declare one, and so chooses too.
+    let is_chosen = study.goals.contains_key(metric) || study.goal(metric).is_none();
+    if is_chosen || !known.contains(&*format!("{LAST_PREFIX}{list}")) {
         return None;
     }
     Some(advice(&known, list)? + ", with -m or in the job's `goals`")

@@ -58,7 +58,7 @@ impl<'a> RaceWatch<'a> {
         let mut raced = BTreeSet::new();
         for place in &self.places {
             if let Some(file) = self.changed_file(place)
-                && self.meets_rival(place, &file)
+                && self.exchange_with_rivals(place, &file)
             {
                 raced.insert(file.strip_prefix(&self.work).unwrap_or(&file).display().to_string());
             }
@@ -66,26 +66,26 @@ impl<'a> RaceWatch<'a> {
         raced
     }
 
-    /// Returns a file that is new or has other content. One that is only added to does not count.
+    /// Returns a file that all runs may have written anew while this one was going.
     fn changed_file(&self, Place { pattern, files, .. }: &Place<'_>) -> Option<PathBuf> {
         let mut changed = Vec::from_iter(files_at(pattern).into_values());
         changed.retain(|now| files.get(&now.path).is_none_or(|before| before.stamp != now.stamp));
-        // The runs may each write a file of their own into one folder.
-        let is_found = |file: &DataFile| file.path != *pattern;
-        if changed.is_empty() || changed.iter().any(|it| is_found(it) && self.has_own_value(it)) {
+        // In a folder, each run may have a file of its own, with its values or a number in the name.
+        if changed.iter().any(|file| file.path != *pattern) {
+            if changed.iter().any(|file| self.has_own_value(file)) {
+                return None;
+            }
+            changed.retain(|file| !name_of(file).contains(char::is_numeric));
+        }
+        if changed.is_empty() {
             return None;
         }
-        changed.retain(|file| !(is_found(file) && name_of(file).contains(char::is_numeric)));
         let hashes = Hashes::open(&self.attempt.host_submission.local_dir);
-        let has_kept_content = |before: &DataFile| {
-            // Nobody touches a result. The last run has written what a trial by hand had left there.
-            let is_rewritten = is_named_work(&before.path)
-                && before.path.metadata().is_ok_and(|now| now.len() == before.size);
-            before.size > 0 && !is_rewritten && hashes.is_continued(before, &before.path)
-        };
-        let mut paths = changed.into_iter().map(|file| file.path);
         let programs = Programs::of(self.attempt);
-        paths.find(|it| !files.get(it).is_some_and(has_kept_content) && !programs.appends_to(it))
+        changed.into_iter().map(|file| file.path).find(|path| {
+            !files.get(path).is_some_and(|before| is_touched_or_longer(before, &hashes))
+                && !programs.appends_to(path)
+        })
     }
 
     fn has_own_value(&self, file: &DataFile) -> bool {
@@ -96,7 +96,7 @@ impl<'a> RaceWatch<'a> {
     }
 
     /// Returns whether the run has had a rival, and leaves a mark for those that are still going.
-    fn meets_rival(&self, place: &Place<'_>, file: &Path) -> bool {
+    fn exchange_with_rivals(&self, place: &Place<'_>, file: &Path) -> bool {
         let HostSubmission { store, number, submission, .. } = self.attempt.host_submission;
         let (host, mark) = if is_on_network(file) {
             (None, &place.mark_of_network)
@@ -116,11 +116,19 @@ impl<'a> RaceWatch<'a> {
 
 pub fn warning(raced: &BTreeSet<String>) -> String {
     format!(
-        "{} changed while several runs that read it were going, so they may have mixed up their \
-         results; if they write it, delete it, give each run a path of its own or add -j 1, and use \
-         `labq run --rerun stale`",
+        "{} changed while several runs were reading it. If they write it, their results may be mixed \
+         up: delete it, give each run its own path or use -j 1, and then `labq run --rerun stale`",
         printable(&first_few(raced, 3))
     )
+}
+
+/// Whether a file still begins with all that it held. A result with the same bytes has been written
+/// anew all the same, by a run with the values of an earlier trial, since nobody touches a result.
+fn is_touched_or_longer(before: &DataFile, hashes: &Hashes) -> bool {
+    let has_same_size = before.path.metadata().is_ok_and(|now| now.len() == before.size);
+    before.size > 0
+        && !(has_same_size && is_named_work(&before.path))
+        && hashes.is_continued(before, &before.path)
 }
 
 fn locate(read: &SharedRead, context: &JobContext) -> Option<PathBuf> {

@@ -15,7 +15,7 @@ use labq_store::{Result, Store};
 
 use super::programs::Programs;
 
-/// For so long, the files are looked at after a supervisor's first run.
+/// The time that a supervisor may spend on the files after its first run.
 const FIRST_ALLOWANCE: Duration = Duration::from_secs(1);
 /// Later the runs take this many times as long as the looks, so that short ones do not each wait.
 const REST_FACTOR: u32 = 20;

@@ -10,7 +10,7 @@ use crate::authorship::words;
 use crate::provenance::expression::{self, Call};
 use crate::provenance::is_archive;
 
-/// The words in the names of the calls that do so, or of their keywords.
+/// The words that show a call to fetch data, in its name or in one of its keywords.
 const FETCHING_WORDS: &str = "download extractall unpack unzip urlretrieve";
 
 #[derive(Debug, Default)]

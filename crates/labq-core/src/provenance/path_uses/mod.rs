@@ -102,12 +102,12 @@ pub(super) fn find(outline: &Outline, texts: &[&str]) -> Vec<PathUse> {
     uses
 }
 
-/// Takes the same arguments as [`find`].
+/// Returns the paths that the job may write over or delete.
 pub(super) fn alterations(outline: &Outline, texts: &[&str]) -> Alterations {
     Alterations::find(&PathValues::new(outline, &Settings::read(texts)), texts)
 }
 
-/// Takes the same arguments as [`find`].
+/// Returns the paths that all of the job's runs read.
 pub(super) fn reads(outline: &Outline, texts: &[&str]) -> BTreeSet<String> {
     reads::find(&PathValues::new(outline, &Settings::read(texts)), texts)
 }

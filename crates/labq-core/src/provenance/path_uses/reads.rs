@@ -19,8 +19,8 @@ use crate::provenance::is_named_output;
 const TAKING_CALLS: &str = "copy copy2 copyfile copytree fromfile glob iglob listdir move";
 /// The commands that read all of their arguments.
 const READING_COMMANDS: &str = "awk cat cut grep gunzip head jq paste sed sort tail wc zcat";
-/// The commands that read all but the last.
-const COPYING_COMMANDS: &str = "cp mv rsync";
+/// The commands that read all of their arguments but the last.
+const TAKING_COMMANDS: &str = "cp mv rsync";
 /// The words with which people name what a tool works out, besides those of [`is_named_output`].
 const WORK_WORDS: &str = "score scores scratch summary temp tmp work workdir";
 /// What makes a trainer load its best checkpoint, each with that checkpoint's name.
@@ -100,7 +100,7 @@ fn in_script(values: &PathValues<'_>, script: &str) -> BTreeSet<String> {
             [program, files @ ..] if is_among(READING_COMMANDS, program) => {
                 paths.extend(all(files))
             }
-            [program, files @ .., _] if is_among(COPYING_COMMANDS, program) => {
+            [program, files @ .., _] if is_among(TAKING_COMMANDS, program) => {
                 paths.extend(all(files))
             }
             [program, arguments @ ..] if !is_among(IDLE_COMMANDS, program) => {

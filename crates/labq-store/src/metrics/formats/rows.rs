@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use labq_core::curve::{LAST_PREFIX, MEAN_PREFIX, STEP_KEYS};
 
-use super::stepless::ListKind;
+use super::stepless::{ListKind, Lists};
 use crate::metrics::values::Values;
 
 /// The titles of a column that says what its row is about, as in `epoch,split,loss`.
@@ -19,8 +19,6 @@ const FOLD_TITLES: [&str; 2] = ["fold", "seed"];
 const NAME_TITLES: [&str; 4] = ["name", "metric", "tag", "key"];
 /// The titles of a column that holds the values of the metrics that such a column names.
 const VALUE_TITLES: [&str; 4] = ["value", "score", "result", "0"];
-/// The columns of scikit-learn's `cross_validate`, which gives a row for each fold.
-const CROSS_VALIDATION_TITLES: [&str; 2] = ["fit_time", "score_time"];
 /// A table with more labels than this has a row for each sample.
 const MOST_LABELS: usize = 200;
 
@@ -120,7 +118,7 @@ impl Rows {
         values.skipped += left_out.len();
         let labels = self.labels(&steps)?;
         let is_newest_first = self.count > 1 && steps.is_sorted_by(|a, b| a > b && b.is_some());
-        let lists = (labels.is_none() && step_column.is_none()).then(|| Lists::of(self, file));
+        let lists = (labels.is_none() && step_column.is_none()).then(|| self.lists(file));
 
         for column in &self.columns {
             let is_label = labels.as_ref().is_some_and(|it| it.column.title == column.title);
@@ -133,9 +131,23 @@ impl Rows {
             }
             values.skipped += column.cells.iter().filter(|(_, cell)| cell.is_text()).count();
             let mut plain_name = format!("{prefix}{}", column.title);
-            if let Some(lists) = &lists {
-                let Some(name) = lists.record_mean(column, plain_name, values) else { continue };
-                plain_name = name;
+            match lists
+                .as_ref()
+                .map_or(ListKind::Steps, |it| it.kind_of(&plain_name, column.cells.len()))
+            {
+                ListKind::Steps => {}
+                ListKind::CrossValidation => {
+                    values.record(&plain_name, None, column.mean());
+                    continue;
+                }
+                ListKind::Groups => {
+                    values.record(&format!("{MEAN_PREFIX}{plain_name}"), None, column.mean());
+                    continue;
+                }
+                ListKind::Unclear => {
+                    values.record(&format!("{MEAN_PREFIX}{plain_name}"), None, column.mean());
+                    plain_name.insert_str(0, LAST_PREFIX);
+                }
             }
             if labels.is_none() && !is_newest_first {
                 points.extend(self.diverged_rows(column).into_iter().map(|row| (row, f64::NAN)));
@@ -154,6 +166,12 @@ impl Rows {
             }
         }
         Ok(())
+    }
+
+    fn lists(&self, file: &str) -> Lists {
+        let losses = self.columns.iter().filter(|column| column.is_loss());
+        let loss_lengths = losses.map(|column| column.cells.len()).collect();
+        Lists::new(file, |title| self.positions.contains_key(title), loss_lengths)
     }
 
     /// Returns the rows in which a column's gaps stand for NaN.
@@ -198,66 +216,30 @@ impl Rows {
                 names_metrics: true,
             }));
         }
-        if !distinct.is_empty() && distinct.len() == steps.iter().flatten().count() {
-            return Ok(None);
-        }
+        // Where each row has its own step, only folds count. `epoch` is then where each has stopped.
+        let has_own_steps =
+            !distinct.is_empty() && distinct.len() == steps.iter().flatten().count();
         // An index may mix numbers and text, as that of a `classification_report` does.
         let has_labels = |column: &&Column| {
             is_text(column) || (column.is_index() && column.cells.iter().any(|it| it.1.is_text()))
         };
         let first =
             if distinct.is_empty() { self.columns.first().filter(has_labels) } else { None };
-        for column in self.columns.iter().filter(|it| it.is_among(&LABEL_TITLES)).chain(first) {
+        let titles: &[&str] = if has_own_steps { &["fold"] } else { &LABEL_TITLES };
+        for column in self.columns.iter().filter(|it| it.is_among(titles)).chain(first) {
             let by_row: HashMap<usize, String> = column.labels().collect();
             match by_row.values().collect::<HashSet<_>>().len() {
                 0 | 1 => {}
                 2..=MOST_LABELS => {
                     return Ok(Some(Labels { column, by_row, names_metrics: false }));
                 }
+                _ if has_own_steps => {}
                 many => {
                     return Err(format!("it has rows for {many} cases, and no summary of them"));
                 }
             }
         }
         Ok(None)
-    }
-}
-
-/// What is known of the columns of a table that has neither steps nor labels.
-struct Lists {
-    is_from_cross_validate: bool,
-    of_file: ListKind,
-    /// The lengths of the columns of losses. In a history, a list of another length may be of classes.
-    loss_lengths: HashSet<usize>,
-}
-
-impl Lists {
-    fn of(rows: &Rows, file: &str) -> Self {
-        let has = |title: &&str| rows.positions.contains_key(*title);
-        let losses = rows.columns.iter().filter(|it| it.is_loss());
-        Self {
-            is_from_cross_validate: CROSS_VALIDATION_TITLES.iter().all(has),
-            of_file: ListKind::of_file(file),
-            loss_lengths: losses.map(|it| it.cells.len()).collect(),
-        }
-    }
-
-    /// Records a column's mean, unless it is surely a curve. Returns the name of its curve, if it
-    /// may be one.
-    fn record_mean(&self, column: &Column, name: String, values: &mut Values) -> Option<String> {
-        let length = column.cells.len();
-        if self.is_from_cross_validate {
-            values.record(&name, None, column.mean());
-            return None;
-        }
-        let is_odd = !self.loss_lengths.is_empty() && !self.loss_lengths.contains(&length);
-        let otherwise = if is_odd { ListKind::Unclear } else { self.of_file };
-        let kind = ListKind::of_key(&name).unwrap_or(otherwise);
-        if length == 1 || kind == ListKind::Steps {
-            return Some(name);
-        }
-        values.record(&format!("{MEAN_PREFIX}{name}"), None, column.mean());
-        (kind == ListKind::Unclear).then(|| format!("{LAST_PREFIX}{name}"))
     }
 }
 
@@ -276,14 +258,19 @@ impl Labels<'_> {
         Some(if is_value { label.clone() } else { format!("{label}/{}", column.title) })
     }
 
-    /// Returns the mean of each fold's last value. A row such as `mean` or `std` is no fold.
+    /// Returns the mean of each fold's last value, which is NaN if a fold has none. A row such as
+    /// `mean` or `std` is no fold.
     fn mean_over_folds(&self, column: &Column) -> Option<f64> {
         if !self.column.is_among(&FOLD_TITLES) {
             return None;
         }
-        let folds: HashMap<usize, f64> = self.column.numbers().collect();
-        let of_fold = |(row, value)| Some((folds.get(&row)?.to_bits(), value));
-        let last: BTreeMap<u64, f64> = column.numbers().filter_map(of_fold).collect();
+        let folds = self.by_row.values().filter(|label| label.contains(char::is_numeric));
+        let mut last: BTreeMap<&String, f64> = folds.map(|fold| (fold, f64::NAN)).collect();
+        for (row, value) in column.numbers() {
+            if let Some(known) = self.by_row.get(&row).and_then(|fold| last.get_mut(fold)) {
+                *known = value;
+            }
+        }
         (!last.is_empty()).then(|| last.values().sum::<f64>() / last.len() as f64)
     }
 }

@@ -56,12 +56,20 @@ impl Naming {
     /// `metric_files` stays, or else the longer.
     pub fn apply(&self, found: FoundCurves) -> Curves {
         let (mut all, mut named) = (Curves::new(), Curves::new());
+        let of_libraries = found.keys().filter(|origin| origin.kind.is_some());
+        let of_libraries = BTreeSet::from_iter(of_libraries.map(|origin| self.name(origin)));
         for (origin, mut curve) in found {
             if curve.steps == Steps::Counted {
                 curve.steps = Steps::Rows;
             }
+            let mut name = self.name(&origin);
+            // The Trainer's `test_results.json` has the names of the validation curves.
+            let is_of_test = origin.kind.is_none() && origin.label.iter().any(|it| it == "test");
+            if is_of_test && of_libraries.contains(&name) && !name.contains("test") {
+                name.insert_str(0, "test/");
+            }
             let curves = if origin.kind.is_none() { &mut named } else { &mut all };
-            keep_longer(curves, [(self.name(&origin), curve)]);
+            keep_longer(curves, [(name, curve)]);
         }
         all.extend(named);
         all
