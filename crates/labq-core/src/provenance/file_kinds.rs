@@ -32,6 +32,10 @@ const OUTPUT_WORDS: &str = "
     fig plot report metric hparam checkpoint ckpt model weight epoch experiment exp runs version
     mlruns tensorboard wandb";
 
+/// The further words with which people name what a tool works out.
+const WORK_WORDS: [&str; 8] =
+    ["score", "scores", "scratch", "summary", "temp", "tmp", "work", "workdir"];
+
 /// Whether a path or an option is named like an output, as `--save-dir` and `version_3/` are.
 pub fn is_named_output(path: &Path) -> bool {
     let is_listed = |word: &String| {
@@ -51,11 +55,22 @@ pub fn is_named_checkpoint(text: &str) -> bool {
 
 /// Whether the end of a path is named like what a training gives, which depends on its parameters.
 pub fn is_named_result(path: &Path) -> bool {
-    let end = PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(3)));
+    let end = last_parts(path, 3);
     let text = end.to_string_lossy();
     is_named_output(&end)
         || is_named_checkpoint(&text)
         || words(&text).iter().any(|it| it == "best")
+}
+
+/// Whether the end of a path is named like what runs write, and not like their data.
+pub fn is_named_work(path: &Path) -> bool {
+    let end = last_parts(path, 2);
+    is_named_output(&end)
+        || words(&end.to_string_lossy()).iter().any(|it| WORK_WORDS.contains(&it.as_str()))
+}
+
+fn last_parts(path: &Path, count: usize) -> PathBuf {
+    path.iter().skip(path.iter().count().saturating_sub(count)).collect()
 }
 
 /// Whether a path has a word with which programs name what they can work out again, as in

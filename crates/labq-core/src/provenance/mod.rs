@@ -33,12 +33,12 @@ pub use data_uses::Risk;
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, FileGroup, Write};
 pub use file_kinds::{
     has_extension, is_archive, is_cache, is_log, is_model, is_named_checkpoint, is_named_output,
-    is_named_result, is_script,
+    is_named_result, is_named_work, is_script,
 };
 pub use file_uses::FileUses;
 pub use job_text::{Frequency, JobText, plain_data_set_name};
 pub use mentions::{Mentions, is_document};
-pub use path_uses::{Alterations, PathUse, Reused, Role, is_named_work};
+pub use path_uses::{Alterations, PathUse, Reused, Role};
 pub use references::References;
 pub use series::Series;
 

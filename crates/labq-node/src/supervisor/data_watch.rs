@@ -29,7 +29,7 @@ const KEPT_PER_FILE: Duration = Duration::from_micros(50);
 pub struct DataWatch {
     store: Store,
     pub job: String,
-    programs: Programs,
+    pub programs: Programs,
     sources: Vec<Source>,
     sent: SentData,
     backup: InputBackup,

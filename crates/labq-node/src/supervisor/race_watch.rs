@@ -54,10 +54,10 @@ impl<'a> RaceWatch<'a> {
     }
 
     /// Names the files of which the run may have read another run's content.
-    pub fn finish(self) -> BTreeSet<String> {
+    pub fn finish(self, programs: &Programs) -> BTreeSet<String> {
         let mut raced = BTreeSet::new();
         for place in &self.places {
-            if let Some(file) = self.changed_file(place)
+            if let Some(file) = self.changed_file(place, programs)
                 && self.exchange_with_rivals(place, &file)
             {
                 raced.insert(file.strip_prefix(&self.work).unwrap_or(&file).display().to_string());
@@ -67,7 +67,8 @@ impl<'a> RaceWatch<'a> {
     }
 
     /// Returns a file that all runs may have written anew while this one was going.
-    fn changed_file(&self, Place { pattern, files, .. }: &Place<'_>) -> Option<PathBuf> {
+    fn changed_file(&self, place: &Place<'_>, programs: &Programs) -> Option<PathBuf> {
+        let Place { pattern, files, .. } = place;
         let mut changed = Vec::from_iter(files_at(pattern).into_values());
         changed.retain(|now| files.get(&now.path).is_none_or(|before| before.stamp != now.stamp));
         // In a folder, each run may have a file of its own, with its values or a number in the name.
@@ -81,7 +82,6 @@ impl<'a> RaceWatch<'a> {
             return None;
         }
         let hashes = Hashes::open(&self.attempt.host_submission.local_dir);
-        let programs = Programs::of(self.attempt);
         changed.into_iter().map(|file| file.path).find(|path| {
             !files.get(path).is_some_and(|before| is_touched_or_longer(before, &hashes))
                 && !programs.appends_to(path)
@@ -170,7 +170,5 @@ fn name_of(file: &DataFile) -> String {
 
 fn is_on_network(file: &Path) -> bool {
     let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    let above = sys::mounts().into_iter().filter(|(mount, _)| file.starts_with(mount));
-    let nearest = above.max_by_key(|(mount, _)| mount.components().count());
-    nearest.is_some_and(|(_, kind)| is_network_file_system(&kind))
+    sys::mount_of(&sys::mounts(), &file).is_some_and(|(_, kind)| is_network_file_system(kind))
 }

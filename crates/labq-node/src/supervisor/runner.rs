@@ -227,7 +227,7 @@ impl AttemptRunner {
             inbox.note(&loss);
             exit.warn(loss);
         }
-        let raced = race_watch.finish();
+        let raced = race_watch.finish(&data_watch.programs);
         if !raced.is_empty() && exit.is_success() {
             let warning = race_watch::warning(&raced);
             inbox.note(&warning);

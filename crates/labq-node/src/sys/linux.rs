@@ -40,10 +40,9 @@ pub fn machine_id() -> Option<String> {
 
 /// Returns whether a path is on a kind of file system that only one machine mounts.
 pub fn is_on_own_disk(path: &Path) -> bool {
-    let above = super::mounts().into_iter().filter(|(mount, _)| path.starts_with(mount));
-    let nearest = above.max_by_key(|(mount, _)| mount.components().count());
     let own_kinds = ["btrfs", "ecryptfs", "ext3", "ext4", "f2fs", "overlay", "xfs", "zfs"];
-    nearest.is_some_and(|(_, kind)| own_kinds.contains(&kind.as_str()))
+    super::mount_of(&super::mounts(), path)
+        .is_some_and(|(_, kind)| own_kinds.contains(&kind.as_str()))
 }
 
 /// Returns a path to this program that stays readable after the file is deleted or replaced.

@@ -194,3 +194,9 @@ pub fn close_inherited_files() {
         unsafe { rustix::io::close(number) };
     }
 }
+
+/// Returns the mount point that a path lies under, with its kind of file system.
+pub fn mount_of<'a>(mounts: &'a [(PathBuf, String)], path: &Path) -> Option<&'a (PathBuf, String)> {
+    let above = mounts.iter().filter(|(mount, _)| path.starts_with(mount));
+    above.max_by_key(|(mount, _)| mount.components().count())
+}

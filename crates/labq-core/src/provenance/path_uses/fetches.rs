@@ -11,7 +11,7 @@ use crate::provenance::expression::{self, Call};
 use crate::provenance::is_archive;
 
 /// The words that show a call to fetch data, in its name or in one of its keywords.
-const FETCHING_WORDS: &str = "download extractall unpack unzip urlretrieve";
+const FETCHING_CALL_WORDS: &str = "download extractall unpack unzip urlretrieve";
 
 #[derive(Debug, Default)]
 pub(super) struct Fetches {
@@ -71,5 +71,5 @@ impl Fetches {
 fn is_fetching(call: &Call<'_>) -> bool {
     let keywords = call.arguments().into_iter().filter_map(|it| it.keyword);
     let mut all_words = keywords.chain([call.name]).flat_map(words);
-    all_words.any(|word| is_among(FETCHING_WORDS, &word))
+    all_words.any(|word| is_among(FETCHING_CALL_WORDS, &word))
 }

@@ -26,7 +26,6 @@ use super::outline::Outline;
 pub use alterations::{Alterations, Evidence};
 use path_values::PathValues;
 use programs::Programs;
-pub use reads::is_named_work;
 pub use reused::Reused;
 use settings::Settings;
 

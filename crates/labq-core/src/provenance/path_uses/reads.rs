@@ -10,10 +10,9 @@ use super::scripts::{IDLE_COMMANDS, commands_in, is_among, redirections, words_o
 use super::switches::is_switched_off;
 use super::template::{LONGEST_PATH, OUT, UNKNOWN};
 use super::{libraries, parameters, started};
-use crate::authorship::words;
 use crate::provenance::expression::{self, Call};
 use crate::provenance::file_uses::calls_reader;
-use crate::provenance::is_named_output;
+use crate::provenance::is_named_work;
 
 /// The calls that read what is at their first argument, besides those that [`calls_reader`] knows.
 const TAKING_CALLS: &str = "copy copy2 copyfile copytree fromfile glob iglob listdir move";
@@ -21,8 +20,6 @@ const TAKING_CALLS: &str = "copy copy2 copyfile copytree fromfile glob iglob lis
 const READING_COMMANDS: &str = "awk cat cut grep gunzip head jq paste sed sort tail wc zcat";
 /// The commands that read all of their arguments but the last.
 const TAKING_COMMANDS: &str = "cp mv rsync";
-/// The words with which people name what a tool works out, besides those of [`is_named_output`].
-const WORK_WORDS: &str = "score scores scratch summary temp tmp work workdir";
 /// What makes a trainer load its best checkpoint, each with that checkpoint's name.
 const LOADING_MARKERS: [(&str, &str); 4] = [
     ("load_best_model_at_end", "checkpoint-*"),
@@ -48,12 +45,6 @@ pub(super) fn find(values: &PathValues<'_>, texts: &[&str]) -> BTreeSet<String> 
     let fetches = Fetches::find(values, &[texts, &[&started]].concat());
     paths.retain(|path| is_named_work(path.as_ref()) || !fetches.may_bring(path));
     paths
-}
-
-/// Whether the end of a path is named like what runs write, and not like their data.
-pub fn is_named_work(path: &Path) -> bool {
-    let end = PathBuf::from_iter(path.iter().skip(path.iter().count().saturating_sub(2)));
-    is_named_output(&end) || words(&end.to_string_lossy()).iter().any(|it| is_among(WORK_WORDS, it))
 }
 
 fn in_programs(values: &PathValues<'_>) -> BTreeSet<String> {

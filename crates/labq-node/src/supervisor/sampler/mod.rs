@@ -194,9 +194,7 @@ impl UsageLog {
     /// Finds the mount and the data set that a path lies in.
     fn locate(&self, path: PathBuf) -> Location {
         let depth = |path: &Path| path.components().count();
-        let above = self.mounts.iter().filter(|(mount, _)| path.starts_with(mount));
-        let (mount, file_system) =
-            above.max_by_key(|(mount, _)| depth(mount)).cloned().unwrap_or_default();
+        let (mount, file_system) = sys::mount_of(&self.mounts, &path).cloned().unwrap_or_default();
         let sets = self.usage.inputs.iter().filter(|input| path.starts_with(&input.path));
         let data = sets.max_by_key(|input| depth(&input.path)).and_then(|set| set.data.clone());
         // JSON takes only paths that are valid UTF-8.

@@ -78,7 +78,8 @@ fn data_frame(object: &Map<String, Value>) -> Option<Rows> {
     Some(side_by_side(object.iter().map(|(name, cells)| (name, column(cells).collect()))))
 }
 
-/// Makes a table of each list of objects that are steps or folds, and one of each object's lists of numbers.
+/// Makes a table of each list of objects that are steps or folds, and one of each object's lists of
+/// numbers.
 fn lists_in(object: &Map<String, Value>) -> Document {
     let mut document = Document::default();
     for (name, value) in object {
